@@ -1,0 +1,39 @@
+"""The bundled example inputs. The first line of each file is a comment that describes it."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from gyroweave.case.case import INPUT_FILE
+from gyroweave.errors import InputError
+
+_SUFFIX = ".cgyro"
+
+
+def example_names() -> list[str]:
+    names = (entry.name for entry in files(__name__).iterdir())
+    return sorted(name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX))
+
+
+def example_text(name: str) -> str:
+    if name not in example_names():
+        raise InputError(f"there is no example {name!r}; choose from {', '.join(example_names())}")
+    return (files(__name__) / f"{name}{_SUFFIX}").read_text(encoding="utf-8")
+
+
+def example_summary(name: str) -> str:
+    return example_text(name).partition("\n")[0].removeprefix("# ")
+
+
+def copy_example(name: str, folder: Path) -> Path:
+    """Write the example as `folder/input.cgyro`. A different input there is never replaced."""
+    text = example_text(name).encode()
+    path = folder / INPUT_FILE
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            path.write_bytes(text)
+        elif path.read_bytes() != text:
+            raise InputError(f"{path} exists already; choose another folder")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from error
+    return path
