@@ -1,0 +1,139 @@
+#include "bracket.hpp"
+
+#include <algorithm>
+
+namespace gyroweave::inline GYROWEAVE_ISA {
+
+Bracket::Bracket(const Block& block, const ModeCoefficients* mode_table)
+    : block_(block),
+      mode_table_(mode_table),
+      radial_(divide_up(block.n_radial, 2), 2),  // even, because columns are taken in pairs
+      binormal_(block.n_toroidal, 1),
+      pitch_(radial_.points() + 1),
+      h_rows_(2 * binormal_.third() * pitch_),
+      psi_rows_(h_rows_.size()),
+      spectrum_(2 * radial_.third()),
+      columns_(4 * binormal_.points()) {}
+
+template <class Spectrum>
+[[gnu::flatten]] void Bracket::gradient_to_rows(Complex* rows, const Spectrum& spectrum) {
+    const Index m = radial_.third(), n_radial = block_.n_radial;
+    Complex* const stored = spectrum_.data() + m - n_radial / 2;
+    for (Index n = 0; n < block_.n_toroidal; ++n) {
+        for (Index i = 0; i < n_radial; ++i) stored[i] = spectrum(n * n_radial + i);
+        Complex *const row = rows + 2 * n * pitch_, *const mirror_row = row + pitch_;
+        const Real harmonic = static_cast<Real>(n);
+        for (Index j = 0; j < m; ++j) {
+            const Complex upper = spectrum_[m + j], lower = spectrum_[j];
+            const Complex upper_dx = times_i(static_cast<Real>(j) * upper);
+            const Complex lower_dx = times_i(static_cast<Real>(j - m) * lower);
+            radial_.spread(row, j, upper_dx - harmonic * upper, lower_dx - harmonic * lower);
+            if (n == 0) continue;
+            radial_.spread(mirror_row, j, upper_dx + harmonic * upper, lower_dx + harmonic * lower);
+        }
+        radial_.to_points(row, 1);
+        if (n > 0) radial_.to_points(mirror_row, 1);
+    }
+}
+
+GYROWEAVE_INLINE void Bracket::rows_to_column(Complex* column, const Complex* rows) const {
+    const Index m = binormal_.third(), pitch = pitch_;
+    // Taking the real part averages the zonal spectrum with its Hermitian image.
+    column[0] = column[m] = column[2 * m] = Complex{rows[0].re, Vec{}};
+    for (Index n = 1; n < m; ++n) {
+        binormal_.spread(column, n, rows[2 * n * pitch], conj(rows[(2 * (m - n) + 1) * pitch]));
+    }
+}
+
+// The products at x and x + 1 are real, so they go back as one complex column.
+[[gnu::flatten]] void Bracket::multiply_columns(Index x) {
+    const Index m = binormal_.third(), points = binormal_.points();
+    Complex* const product = columns_.data();
+    for (Index side = 0; side < 2; ++side) {
+        rows_to_column(product + 2 * side * points, h_rows_.data() + x + side);
+        rows_to_column(product + (2 * side + 1) * points, psi_rows_.data() + x + side);
+    }
+    binormal_.to_points(product, 4);
+    const auto cross = [](Complex h, Complex psi) { return h.re * psi.im - h.im * psi.re; };
+    for (Index y = 0; y < points; ++y) {
+        const Complex* at = product + y;
+        product[y] = {cross(at[0], at[points]), cross(at[2 * points], at[3 * points])};
+    }
+    binormal_.to_modes(product, 1);
+
+    Complex* const harmonics = product + points + m;
+    for (Index n = 0; n < m; ++n) {
+        const auto [upper, lower] = binormal_.gather(product, n);
+        harmonics[n] = upper;
+        harmonics[n - m] = lower;
+    }
+    for (Index n = 0; n < block_.n_toroidal; ++n) {
+        const Complex direct = harmonics[n], mirrored = conj(harmonics[-n]);
+        Complex* const row = h_rows_.data() + 2 * n * pitch_;
+        row[x] = direct + mirrored;  // twice the harmonic, as is the next
+        row[x + 1] = times_i(mirrored - direct);
+    }
+}
+
+[[gnu::flatten]] void Bracket::rows_to_result(const StageArguments& stage, Index offset, int sign) {
+    const Index m = radial_.third(), n_radial = block_.n_radial, zero = n_radial / 2;
+    const Real scale = stage.weight / static_cast<Real>(2 * radial_.points() * binormal_.points());
+    const std::span<const Term> terms = stage.terms;
+    Cell* const out = stage.out;
+    const auto store = [&](Index mode, Complex value) {
+        out[offset + mode].sign[sign] =
+            combine(terms, offset + mode, sign) + (scale * mode_table_[mode].bracket) * value;
+    };
+    for (Index n = 0; n < block_.n_toroidal; ++n) {
+        Complex* const row = h_rows_.data() + 2 * n * pitch_;
+        radial_.to_modes(row, 1);
+        for (Index j = 0; j < m; ++j) {
+            const auto [upper, lower] = radial_.gather(row, j);
+            if (zero + j < n_radial) store(n * n_radial + zero + j, upper);
+            if (zero + j >= m) store(n * n_radial + zero + j - m, lower);
+        }
+    }
+}
+
+template <int NField>
+void Bracket::apply_with_fields(const StageArguments& stage, Index plane, Index group) {
+    const Index offset = block_.offset(plane, group), modes = block_.modes();
+    const Cell* const h = stage.state + offset;
+    const Potential<NField> potential(block_, stage.fields, plane, group);
+    const Index next_plane = std::min(plane + 1, block_.planes - 1);
+    const Potential<NField> next_potential(block_, stage.fields, next_plane, group);
+    const Index slice = divide_up(modes, radial_.points() / 2);
+
+    for (const int sign : {kPlus, kMinus}) {
+        gradient_to_rows(h_rows_.data(), [&](Index mode) { return h[mode].sign[sign]; });
+        if constexpr (NField > 1) {
+            const Real direction = sign == kPlus ? 1 : -1;
+            gradient_to_rows(psi_rows_.data(), [&](Index mode) {
+                return potential.even(mode) + direction * potential.odd(mode);
+            });
+        } else if (sign == kPlus) {  // without A∥, both signs feel the same Ψ
+            gradient_to_rows(psi_rows_.data(), [&](Index mode) { return potential.even(mode); });
+        }
+        for (Index x = 0; x < radial_.points(); x += 2) {
+            // The columns need no memory traffic, so they hide that of the steps around them.
+            const Index first = std::min(x / 2 * slice, modes),
+                        count = std::min(slice, modes - first);
+            if (sign == kPlus) {
+                for (const Term& term : stage.terms) prefetch(term.state + offset + first, count);
+                prefetch(stage.out + offset + first, count);
+            } else {
+                prefetch(stage.state + block_.offset(next_plane, group) + first, count);
+                next_potential.prefetch_modes(first, count);
+            }
+            multiply_columns(x);
+        }
+        rows_to_result(stage, offset, sign);
+    }
+}
+
+void Bracket::apply(const StageArguments& stage, Index plane, Index group) {
+    dispatch<1, 2, 3>(block_.n_field,
+                      [&](auto n_field) { apply_with_fields<n_field()>(stage, plane, group); });
+}
+
+}  // namespace gyroweave::inline GYROWEAVE_ISA

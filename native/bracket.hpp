@@ -1,0 +1,50 @@
+// The nonlinear term ∂x h ∂y Ψ − ∂y h ∂x Ψ, by dealiased transforms that stay in cache.
+#pragma once
+
+#include <vector>
+
+#include "block.hpp"
+#include "fft.hpp"
+
+namespace gyroweave::inline GYROWEAVE_ISA {
+
+// What one stage computes: out = Σ terms + weight · R(state, fields).
+struct StageArguments {
+    Cell* out;  // may be one of the terms, but not the state
+    std::span<const Term> terms;
+    Real weight;
+    const Cell* state;
+    const Scalar* fields;
+};
+
+// Holds its own workspace, so each thread needs one.
+//
+// The gradient of a real f is carried as the one complex field ∂x f + i ∂y f. After the radial
+// transform its harmonic +n is the row of (ip − n) f, and −n is the conjugate of that of (ip + n)
+// f.
+class Bracket {
+  public:
+    Bracket(const Block& block, const ModeCoefficients* mode_table);
+
+    // out = Σ terms + weight · bracket, on one plane and group.
+    void apply(const StageArguments& stage, Index plane, Index group);
+
+  private:
+    template <int NField>
+    void apply_with_fields(const StageArguments& stage, Index plane, Index group);
+    template <class Spectrum>
+    void gradient_to_rows(Complex* rows, const Spectrum& spectrum);
+    void rows_to_column(Complex* column, const Complex* rows) const;
+    void multiply_columns(Index x);
+    void rows_to_result(const StageArguments& stage, Index offset, int sign);
+
+    const Block& block_;
+    const ModeCoefficients* mode_table_;
+    PaddedFft radial_, binormal_;
+    Index pitch_;                             // odd, so that a column spreads over the cache sets
+    std::vector<Complex> h_rows_, psi_rows_;  // [n][∓n][x]; the product replaces the rows of h
+    std::vector<Complex> spectrum_;           // one row of modes, padded with zeros
+    std::vector<Complex> columns_;            // ∇h and ∇Ψ at two neighbouring x
+};
+
+}  // namespace gyroweave::inline GYROWEAVE_ISA

@@ -1,0 +1,39 @@
+// Sums over the state. Their order is fixed, so results do not depend on the number of threads.
+#pragma once
+
+#include <vector>
+
+#include "block.hpp"
+#include "thread_pool.hpp"
+
+namespace gyroweave::inline GYROWEAVE_ISA {
+
+inline constexpr Index kMaxProjections = 16;
+
+struct Projections {
+    Index count;
+    const Vec* weights;   // [group][projection][sign]
+    const Index* bessel;  // [projection]: 0 for the ring average, 1 for the disc
+};
+
+class Reductions {
+  public:
+    Reductions(const Block& block, ThreadPool& pool);
+
+    // The sources of the field equations: out[field, then species][plane][mode].
+    void moments(Scalar* out, const Cell* state);
+
+    // Weighted sums of H over velocity: out[projection][species][plane - first_plane][mode].
+    void project(Scalar* out, const Cell* state, const Scalar* fields,
+                 const Projections& projections, Index first_plane, Index planes);
+
+    // The sum of the moduli of all elements of Σ terms.
+    Real norm(std::span<const Term> terms);
+
+  private:
+    const Block& block_;
+    ThreadPool& pool_;
+    std::vector<Real> partial_norms_;
+};
+
+}  // namespace gyroweave::inline GYROWEAVE_ISA

@@ -1,0 +1,91 @@
+#include "resolvent.hpp"
+
+namespace gyroweave::inline GYROWEAVE_ISA {
+
+namespace {
+
+std::vector<Matrix> pack_blocks(const Real* entries, Index count, Index size) {
+    std::vector<Matrix> blocks;
+    for (Index k = 0; k < count; ++k) blocks.emplace_back(entries + k * size * size, size);
+    return blocks;
+}
+
+void multiply_blocks(const std::vector<Matrix>& blocks, Complex* out, const Complex* in) {
+    for (const Matrix& block : blocks) {
+        block.multiply(out, in);
+        out += block.size();
+        in += block.size();
+    }
+}
+
+}  // namespace
+
+Resolvent::Resolvent(const ResolventData& data)
+    : method_(data.method),
+      n_energy_(data.n_energy),
+      n_xi_(data.n_xi),
+      pitch_(pack_blocks(data.pitch, n_energy_, n_xi_)) {
+    if (std::any_of(data.speed, data.speed + n_energy_ * n_energy_,
+                    [](Real x) { return x != 0; })) {
+        speed_.emplace(data.speed, n_energy_);
+    }
+    if (method_ == Method::kBlocks) inverse_ = pack_blocks(data.inverse, n_energy_, n_xi_);
+    if (method_ == Method::kDirect || method_ == Method::kCorrected) {
+        inverse_ = pack_blocks(data.inverse, 1, size());
+    }
+    if (depends_on_s()) {
+        x_ = Matrix(data.x, size());
+        y_ = Matrix(data.y, size());
+        diffusion_.assign(data.diffusion, data.diffusion + size());
+        alpha_.assign(data.alpha, data.alpha + size());
+        beta_.assign(data.beta, data.beta + size());
+    }
+}
+
+void Resolvent::scatter(Complex* out, const Complex* in, const Vec& s) const {
+    multiply_blocks(pitch_, out, in);
+    for (Index l = 0; speed_ && l < n_xi_; ++l) speed_->multiply_add(out + l, in + l, n_xi_);
+    for (std::size_t i = 0; i < diffusion_.size(); ++i) out[i] -= (diffusion_[i] * s) * in[i];
+}
+
+template <bool Complement>
+void Resolvent::through_eigenvectors(Complex* out, const Complex* in, const Vec& s,
+                                     Complex* modal) const {
+    y_.multiply(modal, in);
+    for (Index i = 0; i < size(); ++i) {
+        const Vec alpha = alpha_[i] * s, beta = beta_[i] * s, shifted = 1 + alpha;
+        const Vec scale = 1 / (shifted * shifted + beta * beta);
+        const Vec own = scale * (Complement ? alpha * shifted + beta * beta : shifted);
+        if (beta_[i] == 0) {
+            modal[i] = own * modal[i];
+            continue;
+        }
+        // A complex pair, whose second member follows at once.
+        const Vec other = scale * (Complement ? beta : -beta);
+        const Complex first = modal[i], second = modal[i + 1];
+        modal[i] = own * first + other * second;
+        modal[++i] = own * second - other * first;
+    }
+    x_.multiply(out, modal);
+}
+
+void Resolvent::resolve(Complex* out, const Complex* in, const Vec& s, Complex* scratch) const {
+    Complex *const modal = scratch, *const extra = scratch + size(),
+                   *const residual = extra + size();
+    if (!inverse_.empty()) {
+        multiply_blocks(inverse_, out, in);
+    } else {
+        through_eigenvectors<false>(out, in, s, modal);
+    }
+    if (method_ == Method::kCorrected) {
+        through_eigenvectors<true>(extra, in, s, modal);
+        for (Index i = 0; i < size(); ++i) out[i] -= extra[i];
+    } else if (method_ == Method::kRefined) {
+        scatter(residual, out, s);
+        for (Index i = 0; i < size(); ++i) residual[i] += in[i] - out[i];
+        through_eigenvectors<false>(extra, residual, s, modal);
+        for (Index i = 0; i < size(); ++i) out[i] += extra[i];
+    }
+}
+
+}  // namespace gyroweave::inline GYROWEAVE_ISA

@@ -1,0 +1,48 @@
+// The collision operator of one species and its resolvent: model/collisions/resolvent.py in SIMD.
+// Vectors run over (energy, pitch), and each lane is a mode with its own s = (k⊥ρ/B)².
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "matrix.hpp"
+
+namespace gyroweave::inline GYROWEAVE_ISA {
+
+enum class Method { kBlocks, kDirect, kDiagonalised, kCorrected, kRefined };
+
+// Row-major arrays. Those that the method does not use may be empty.
+struct ResolventData {
+    Method method;
+    Index n_energy, n_xi;
+    const Real *pitch, *speed, *diffusion, *inverse, *x, *y, *alpha, *beta;
+};
+
+class Resolvent {
+  public:
+    static constexpr Index kScratchVectors = 3;
+
+    explicit Resolvent(const ResolventData& data);
+
+    Index size() const { return n_energy_ * n_xi_; }
+    bool depends_on_s() const { return method_ >= Method::kDiagonalised; }
+
+    // out = τ(A − s𝒟) in.
+    void scatter(Complex* out, const Complex* in, const Vec& s) const;
+
+    // out = R(s) in.
+    void resolve(Complex* out, const Complex* in, const Vec& s, Complex* scratch) const;
+
+  private:
+    template <bool Complement>
+    void through_eigenvectors(Complex* out, const Complex* in, const Vec& s, Complex* modal) const;
+
+    Method method_;
+    Index n_energy_, n_xi_;
+    std::vector<Matrix> pitch_, inverse_;  // diagonal blocks
+    std::optional<Matrix> speed_;
+    Matrix x_, y_;
+    std::vector<Real> diffusion_, alpha_, beta_;
+};
+
+}  // namespace gyroweave::inline GYROWEAVE_ISA

@@ -1,0 +1,22 @@
+"""The operators that touch the state, in several implementations behind one protocol."""
+
+from typing import Any
+
+from gyroweave.backends.block import Block, Part
+from gyroweave.backends.cpu import CpuBackend
+from gyroweave.backends.numpy import NumpyBackend
+from gyroweave.backends.protocol import Backend
+from gyroweave.errors import InputError
+
+__all__ = ["BACKENDS", "Backend", "Block", "Part", "backend_class"]
+
+BACKENDS: dict[str, type[Backend[Any]]] = {"cpu": CpuBackend, "numpy": NumpyBackend}
+
+
+def backend_class(name: str) -> type[Backend[Any]]:
+    """The backend of that name; "auto" is the fastest that this machine has."""
+    if name == "auto":
+        return CpuBackend
+    if name not in BACKENDS:
+        raise InputError(f"there is no backend {name!r}; choose from auto, {', '.join(BACKENDS)}")
+    return BACKENDS[name]

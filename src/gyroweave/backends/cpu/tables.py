@@ -1,0 +1,88 @@
+"""The model's coefficients, rearranged as the structures of native/block.hpp."""
+
+import numpy as np
+
+from gyroweave.backends.block import Block
+from gyroweave.backends.cpu.layout import Layout, aligned_zeros
+from gyroweave.model import Model
+from gyroweave.model.arrays import Real
+from gyroweave.model.gyroaverage import A_PARALLEL, B_PARALLEL, Bessel
+from gyroweave.model.threads import map_in_threads
+
+
+class Tables:
+    """The kernels read these attributes by name."""
+
+    def __init__(self, block: Block, layout: Layout, threads: int) -> None:
+        model = block.model
+        self.n_toroidal, self.n_radial = model.modes.shape
+        self.n_species, self.n_field = model.grid.n_species, model.gyroaverage.n_field
+        self.planes, self.stored_planes = len(block.planes), len(block.stored_planes)
+        self.groups, self.species_of_group = layout.groups, layout.species_of_group
+        self.group_stride, self.plane_stride = layout.group_stride, layout.plane_stride
+        self.nonlinear = model.has_bracket
+
+        self.ring, self.disc = (_bessel_table(block, layout, kind, threads) for kind in Bessel)
+        planes = np.array([coefficient_table(model, layout, j) for j in block.stored_planes])
+        self.group_table = aligned_zeros(*planes.shape)
+        self.group_table[...] = planes
+        self.mode_table = _mode_table(model)
+
+        self.half_width = model.linear.half_width
+        self.derivative, self.filter = model.linear.derivative, model.linear.filter
+        self.neighbours = block.neighbours
+        links = [model.modes.link(turns) for turns in (-1, 0, 1)]
+        self.link_mode = np.array([mode for mode, _ in links])
+        self.link_phase = np.array([phase for _, phase in links])
+
+
+def _bessel_table(block: Block, layout: Layout, kind: Bessel, threads: int) -> Real:
+    table = layout.allocate()
+    view, model = layout.view(table), block.model
+    pairs = slice(block.pairs.start, block.pairs.stop)
+
+    def fill(slot: int) -> None:
+        values = model.gyroaverage.bessel_of_pairs(kind, block.stored_planes[slot], pairs)
+        spectra = values.reshape(-1, *model.modes.shape)
+        view[slot][layout.group_of_pair, :, :, layout.lane_of_pair] = spectra
+
+    map_in_threads(fill, range(len(block.stored_planes)), threads)
+    return table
+
+
+def coefficient_table(model: Model, layout: Layout, plane: int) -> Real:
+    """(group, member, lane): one `GroupCoefficients` for each group."""
+    linear, c = model.linear, model.linear.on_plane(plane)
+    factor = model.gyroaverage.velocity_factor(plane)
+    at_positive_pitch = [
+        model.plasma.charge_over_temperature[:, None, None],
+        factor[A_PARALLEL],
+        factor[B_PARALLEL],
+        *model.moment_weights(plane),
+        model.velocity.weight * linear.upwind_speed,
+        linear.upwind_speed,
+        linear.correction_weight,
+        c.streaming,
+        c.upwind,
+        c.damping_radial,
+        c.damping_binormal,
+    ]
+    at_both_signs = [c.drift_radial, c.drift_binormal, c.drive]
+
+    def spread(members: list[Real]) -> Real:
+        return layout.spread(np.array([np.broadcast_to(x, c.drive.shape).ravel() for x in members]))
+
+    signed = spread(at_both_signs).reshape(layout.groups, -1, layout.lanes)
+    return np.concatenate([spread(at_positive_pitch)[:, :, 0], signed], axis=1)
+
+
+def _mode_table(model: Model) -> Real:
+    """(n, p, member): one `ModeCoefficients` for each mode."""
+    members = np.broadcast_arrays(
+        model.modes.k_radial,
+        model.modes.k_theta[:, None],
+        model.linear.filter_radial,
+        model.linear.filter_binormal[:, None],
+        model.bracket_coefficient,
+    )
+    return np.ascontiguousarray(np.stack(members, axis=-1))

@@ -1,0 +1,165 @@
+"""The equations as array expressions, on states of shape (stored plane, velocity, n, p)."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+from typing import ClassVar
+
+import numpy as np
+
+from gyroweave.backends.block import Block, Part
+from gyroweave.backends.numpy.bracket import poisson_bracket
+from gyroweave.backends.protocol import collide_through_copy
+from gyroweave.backends.timers import Timers
+from gyroweave.model import Model
+from gyroweave.model.arrays import Complex, Real
+from gyroweave.model.collisions.propagators import Propagator
+from gyroweave.model.gyroaverage import A_PARALLEL, Bessel
+from gyroweave.model.linear import PlaneCoefficients
+from gyroweave.model.transport import Projections
+
+_TEMPORARIES = 16  # as large as the state, at the peak of a stage
+
+
+class NumpyBackend:
+    name: ClassVar[str] = "numpy"
+
+    def __init__(self, block: Block, threads: int = 1) -> None:
+        self.block, self.timers = block, Timers()
+        self._model = model = block.model
+        self._own = slice(len(block.planes))
+        self._species = block.velocities // model.velocity.weight.size
+        self._propagators: list[Propagator] = []
+
+        planes, gyroaverage = block.stored_planes, model.gyroaverage
+        spectra = (len(planes), -1, *model.modes.shape)
+        self._bessel = [
+            np.reshape([gyroaverage.bessel(kind, j) for j in planes], spectra)[:, block.velocities]
+            for kind in Bessel
+        ]
+        factors = self._local(np.array([gyroaverage.velocity_factor(j) for j in planes]))
+        self._gyroaverage = np.array(
+            [factors[:, f] * self._bessel[kind] for f, kind in enumerate(gyroaverage.bessel_of_field)]
+        )
+        self._response = self._local(model.plasma.charge_over_temperature[:, None, None])
+        tables = np.array([astuple(model.linear.on_plane(j)) for j in block.planes])
+        self._coefficients = PlaneCoefficients(*self._local(tables).swapaxes(0, 1))
+
+    def _local(self, values: Real) -> Real:
+        """From (..., species, energy, pitch) to (..., the block's velocities, 1, 1)."""
+        grid = self._model.grid
+        full = values * np.ones((grid.n_species, grid.n_energy, grid.n_xi))
+        return full.reshape(*full.shape[:-3], -1)[..., self.block.velocities, None, None]
+
+    @property
+    def description(self) -> str:
+        return self.name
+
+    @staticmethod
+    def memory_needed(model: Model, states: int, threads: int) -> dict[str, int]:
+        size = model.grid.state_bytes
+        return {
+            "state": states * size,
+            "gyroaverages": (2 + model.gyroaverage.n_field) * size // 2,
+            "workspace": _TEMPORARIES * size,
+        }
+
+    def new_state(self) -> Complex:
+        return np.zeros(self._bessel[0].shape, dtype=complex)
+
+    def read(self, state: Complex, part: Part) -> Complex:
+        return state[part.planes, part.velocities, part.harmonics].copy()
+
+    def write(self, state: Complex, part: Part, values: Complex) -> None:
+        state[part.planes, part.velocities, part.harmonics] = values
+
+    def moments(self, state: Complex) -> Complex:
+        model, h = self._model, state[self._own]
+        charge_density = (model.plasma.charge * model.plasma.density)[:, None, None]
+        charge = self._local(charge_density * model.velocity.weight) * h
+        sources = (self._gyroaverage[:, self._own] * charge).sum(axis=2)
+        speed = self._local(model.velocity.weight * model.linear.upwind_speed)
+        upwind = self._sum_by_species(self._bessel[Bessel.RING][self._own] * speed * h)
+        return np.concatenate([sources, upwind])
+
+    def stage(
+        self,
+        out: Complex,
+        terms: Sequence[tuple[float, Complex]],
+        weight: float,
+        state: Complex,
+        fields: Complex,
+    ) -> None:
+        with self.timers("linear"):
+            psi = self._potential(fields)
+            rate = self._parallel_terms(state, psi, fields)
+            rate += self._perpendicular_terms(state[self._own], psi[self._own])
+        if self._model.has_bracket:
+            with self.timers("bracket"):
+                coefficient = self._model.bracket_coefficient
+                for slot, plane_rate in enumerate(rate):
+                    plane_rate += coefficient * poisson_bracket(state[slot], psi[slot])
+        with self.timers("linear"):
+            out[self._own] = sum((c * x[self._own] for c, x in terms), weight * rate)
+
+    def _potential(self, fields: Complex) -> Complex:
+        """Ψ = Σ_f G_f F_f."""
+        return np.asarray((self._gyroaverage * fields[: len(self._gyroaverage), :, None]).sum(0))
+
+    def _perpendicular_terms(self, h: Complex, psi: Complex) -> Complex:
+        c, linear, modes = self._coefficients, self._model.linear, self._model.modes
+        k_theta = modes.k_theta[:, None]
+        drift = modes.k_radial * c.drift_radial + k_theta * c.drift_binormal
+        damping = linear.filter_radial * c.damping_radial
+        damping = damping + linear.filter_binormal[:, None] * c.damping_binormal
+        return -1j * (drift * (h + self._response * psi) + k_theta * c.drive * psi) - damping * h
+
+    def _parallel_terms(self, h: Complex, psi: Complex, fields: Complex) -> Complex:
+        c, linear, n_field = self._coefficients, self._model.linear, len(self._gyroaverage)
+        g = h
+        if n_field > A_PARALLEL:
+            g = h + self._response * self._gyroaverage[A_PARALLEL] * fields[A_PARALLEL, :, None]
+        correction = fields[n_field + self._species].swapaxes(0, 1) * self._bessel[Bessel.RING]
+        upwinded = self._local(linear.upwind_speed) * g
+        upwinded -= self._local(linear.correction_weight) * correction
+
+        derivative = np.concatenate([-linear.derivative[:0:-1], linear.derivative])
+        smoothing = np.concatenate([linear.filter[:0:-1], linear.filter])
+        streaming = c.streaming * self._stencil(derivative, h + self._response * psi)
+        return -streaming - c.upwind * self._stencil(smoothing, upwinded)
+
+    def _stencil(self, weights: Real, values: Complex) -> Complex:
+        """Σ_i weights[i] · values[θ + i − half-width], along the field line."""
+        flat = values.reshape(*values.shape[:2], -1)
+        links = {turns: self._model.modes.link(turns) for turns in (-1, 0, 1)}
+        line = np.array(
+            [links[turns][1] * flat[slot][:, links[turns][0]] for slot, turns in self.block.neighbours]
+        )
+        count = len(self.block.planes)
+        total = sum(weight * line[i : i + count] for i, weight in enumerate(weights))
+        return np.reshape(total, (count, *values.shape[1:]))
+
+    def set_propagator(self, propagator: Propagator) -> None:
+        self._propagators.append(propagator)
+
+    def collide(self, state: Complex, fields: Complex) -> None:
+        for propagator in self._propagators:
+            collide_through_copy(self, propagator, state, fields)
+
+    def norm(self, terms: Sequence[tuple[float, Complex]]) -> float:
+        return float(np.abs(sum(c * x[self._own] for c, x in terms)).sum())
+
+    def project(
+        self, state: Complex, fields: Complex, projections: Projections, planes: slice
+    ) -> Complex:
+        big_h = (state + self._response * self._potential(fields))[self._own][planes]
+        return np.array(
+            [
+                self._sum_by_species(weights * self._bessel[kind][self._own][planes] * big_h)
+                for weights, kind in zip(self._local(projections.weights), projections.bessel, strict=True)
+            ]
+        )
+
+    def _sum_by_species(self, values: Complex) -> Complex:
+        """From (plane, velocity, n, p) to (species, plane, n, p)."""
+        species = range(self._model.grid.n_species)
+        return np.array([values[:, self._species == a].sum(axis=1) for a in species])

@@ -1,0 +1,106 @@
+"""Coefficients of the explicit linear terms: streaming, drifts, drive and dissipation.
+
+    R = − streaming · δH − upwind · U g̃
+        − i (k_θ drift_binormal + k_r drift_radial) H − i k_θ drive · Ψ
+        − (filter_radial · damping_radial + filter_binormal · damping_binormal) h
+
+δ and U are stencils in θ, g̃ = |uξ| g − J₀ · correction_weight · (the species' correction), and
+g is h with only the A∥ part of Ψ added.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gyroweave.case import Case
+from gyroweave.model.arrays import Real
+from gyroweave.model.geometry import Geometry
+from gyroweave.model.modes import Modes
+from gyroweave.model.plasma import Plasma
+from gyroweave.model.velocity import VelocityGrid
+
+# By half-width m: the centred derivative of order 2m, and the filter that makes it upwind.
+# Entry i weighs the points at distance i.
+_DERIVATIVE = {1: (0, 1 / 2), 2: (0, 8 / 12, -1 / 12), 3: (0, 45 / 60, -9 / 60, 1 / 60)}
+_FILTER = {1: (1, -1 / 2), 2: (6 / 12, -4 / 12, 1 / 12), 3: (20 / 60, -15 / 60, 6 / 60, -1 / 60)}
+_FILTER_PEAK = {1: 2, 2: 4 / 3, 3: 16 / 15, 4: 32 / 35}
+
+
+def filter_symbol(half_width: int, phase: Real) -> Real:
+    """The upwind filter's effect on exp(i · phase · j)."""
+    return np.asarray(_FILTER_PEAK[half_width] * np.sin(phase / 2) ** (2 * half_width))
+
+
+@dataclass(frozen=True)
+class PlaneCoefficients:
+    """Each has the shape (species, energy, pitch)."""
+
+    streaming: Real  # odd in ξ
+    upwind: Real  # even in ξ, like both dampings
+    damping_radial: Real
+    damping_binormal: Real
+    drift_radial: Real
+    drift_binormal: Real
+    drive: Real
+
+
+class LinearTerms:
+    def __init__(
+        self, case: Case, plasma: Plasma, velocity: VelocityGrid, modes: Modes, geometry: Geometry
+    ) -> None:
+        self._case, self._plasma = case, plasma
+        self._velocity, self._modes, self._geometry = velocity, modes, geometry
+        self.half_width = case.integer("NUP_THETA")
+        self.derivative: Real = np.array(_DERIVATIVE[self.half_width]) / geometry.angle_step
+        self.filter: Real = np.array(_FILTER[self.half_width]) / geometry.angle_step
+
+        self.upwind_speed: Real = np.abs(velocity.parallel_speed)  # (energy, pitch)
+        power = case["RES_WEIGHT_POWER"]
+        self.correction_weight: Real = self.upwind_speed ** (power if power >= 0.01 else 0)
+
+        # The spectral drifts get the damping that an upwind scheme of that order would have.
+        n_toroidal, n_radial = modes.shape
+        radial_phase = 2 * math.pi * (modes.p + case["PX0"]) / n_radial
+        self.filter_radial: Real = (case["UP_RADIAL"] * n_radial / modes.box_length) * (
+            filter_symbol(case.integer("NUP_RADIAL"), radial_phase)
+        )
+        strength = case["UP_ALPHA"] * n_toroidal * abs(modes.k_theta_unit) / math.pi
+        self.filter_binormal: Real = strength * filter_symbol(
+            case.integer("NUP_ALPHA"), modes.n * (math.pi / n_toroidal)
+        )
+
+    def on_plane(self, plane: int) -> PlaneCoefficients:
+        plasma, velocity, geometry = self._plasma, self._velocity, self._geometry
+        outer = np.multiply.outer
+        one = np.ones_like(velocity.weight)
+        energy = velocity.energy[:, None] * one
+        parallel_energy = velocity.parallel_speed**2
+        drift_radial = outer(geometry.drift_radial[plane], energy + parallel_energy)
+        drift_binormal = outer(geometry.drift_binormal[plane], energy + parallel_energy)
+        gradient = outer(plasma.density_gradient, one)
+        gradient += outer(plasma.temperature_gradient, energy - 1.5)
+        return PlaneCoefficients(
+            streaming=outer(geometry.streaming[plane], velocity.parallel_speed),
+            upwind=outer(self._case["UP_THETA"] * np.abs(geometry.streaming[plane]), one),
+            damping_radial=np.abs(drift_radial),
+            damping_binormal=np.abs(drift_binormal),
+            drift_radial=drift_radial,
+            drift_binormal=drift_binormal + outer(geometry.drift_pressure[plane], parallel_energy),
+            drive=plasma.rho * gradient,
+        )
+
+    def stable_time_step(self) -> float:
+        """A cautious step for streaming and drifts. Waves of the fields may need a shorter one."""
+        k_radial, k_theta = np.abs(self._modes.k_radial).max(), np.abs(self._modes.k_theta).max()
+        derivative, smoothing = 2 * np.abs(self.derivative).sum(), 2 * np.abs(self.filter).sum()
+
+        def fastest_rate(c: PlaneCoefficients) -> float:
+            parallel = np.abs(c.streaming) * derivative + c.upwind * self.upwind_speed * smoothing
+            drifts = k_radial * np.abs(c.drift_radial) + k_theta * np.abs(c.drift_binormal)
+            damping = self.filter_radial.max() * c.damping_radial
+            damping += self.filter_binormal.max() * c.damping_binormal
+            return float((parallel + drifts + damping).max())
+
+        planes = range(self._geometry.theta.size)
+        return 2 / max(fastest_rate(self.on_plane(plane)) for plane in planes)

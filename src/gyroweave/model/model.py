@@ -1,0 +1,62 @@
+"""`Model`: all parts of the discrete equations of one case."""
+
+import math
+
+import numpy as np
+
+from gyroweave.case import Case
+from gyroweave.model.arrays import Real
+from gyroweave.model.geometry import Geometry
+from gyroweave.model.gyroaverage import Gyroaverage
+from gyroweave.model.linear import LinearTerms
+from gyroweave.model.modes import Modes
+from gyroweave.model.plasma import Plasma
+from gyroweave.model.velocity import VelocityGrid
+
+
+class Model:
+    """Cheap to build for any case: whatever is large is computed on request, plane by plane."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.grid = case.grid
+        self.plasma = Plasma(case)
+        self.velocity = VelocityGrid(case)
+        self.modes = Modes(case, self.plasma)
+        self.geometry = Geometry(case, self.plasma, self.modes)
+        self.gyroaverage = Gyroaverage(case, self.plasma, self.velocity, self.geometry)
+        self.linear = LinearTerms(case, self.plasma, self.velocity, self.modes, self.geometry)
+
+    @property
+    def has_bracket(self) -> bool:
+        """A single mode does not interact with itself."""
+        return self.case.nonlinear and self.grid.n_toroidal > 1
+
+    @property
+    def bracket_coefficient(self) -> Real:
+        """(n, p): the factor on ∂x h ∂y Ψ − ∂y h ∂x Ψ, in the 2π-periodic coordinates."""
+        modes = self.modes
+        scale = modes.k_theta_unit * self.plasma.rho * 2 * math.pi / modes.box_length
+        zonal_scale = np.where(modes.n == 0, self.case["ZF_SCALE"], 1.0)
+        return np.asarray(scale * zonal_scale[:, None] * ~modes.filtered)
+
+    @property
+    def adiabatic_response(self) -> float:
+        """n_e/T_e if the electrons are adiabatic, else 0."""
+        plasma = self.plasma
+        return self.case.adiabatic_electrons * plasma.electron_density / plasma.electron_temperature
+
+    def debye_shielding(self, plane: int) -> Real:
+        """(mode): k⊥² λ_D² n_e/T_e."""
+        plasma = self.plasma
+        k_debye = self.geometry.k_perp(plane).ravel() * plasma.debye_length
+        return k_debye**2 * plasma.electron_density / plasma.electron_temperature
+
+    def ampere_operator(self, plane: int) -> Real:
+        """(mode): k⊥² ρ²/β̂."""
+        return (self.geometry.k_perp(plane).ravel() * self.plasma.rho) ** 2 / self.plasma.beta_hat
+
+    def moment_weights(self, plane: int) -> Real:
+        """(field, species, energy, pitch): z n w G_f without the Bessel function, for all three."""
+        charge_density = (self.plasma.charge * self.plasma.density)[:, None, None]
+        return charge_density * self.velocity.weight * self.gyroaverage.velocity_factor(plane)

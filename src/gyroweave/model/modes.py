@@ -1,0 +1,46 @@
+"""The perpendicular Fourier modes, and the twist-and-shift link between them."""
+
+import math
+
+import numpy as np
+
+from gyroweave.case import Case
+from gyroweave.model.arrays import Complex, Index, Mask, Real
+from gyroweave.model.plasma import Plasma
+
+
+class Modes:
+    """Fluctuations vary as exp(ipx + iny). Only n ≥ 0 is stored: f(−p, −n) = f(p, n)*."""
+
+    def __init__(self, case: Case, plasma: Plasma) -> None:
+        grid = case.grid
+        self.n: Index = np.arange(grid.n_toroidal) if grid.n_toroidal > 1 else np.array([1])
+        self.p: Index = np.arange(grid.n_radial) - grid.n_radial // 2
+        self.shape = (grid.n_toroidal, grid.n_radial)
+        self.k_theta_unit = plasma.q / case["RMIN"]
+        self.box_length = abs(case["BOX_SIZE"] / (case["S"] * self.k_theta_unit))
+        self.k_theta: Real = self.n * self.k_theta_unit
+        self.k_radial: Real = 2 * math.pi * (self.p + case["PX0"]) / self.box_length
+        self.twist_sign = -1 if plasma.q * case["S"] < 0 else 1
+        self._shift_per_turn = self.twist_sign * self.n * case.integer("BOX_SIZE")
+        self._q = plasma.q
+
+    @property
+    def has_zonal(self) -> bool:
+        return bool(self.n[0] == 0)
+
+    @property
+    def filtered(self) -> Mask:
+        """(n, p): the background, and the zonal mode without a partner. They have no fields."""
+        return (self.n == 0)[:, None] & ((self.p == 0) | (self.p == self.p[0]))
+
+    def link(self, turns: int) -> tuple[Index, Complex]:
+        """Mode index and phase such that f(mode, θ + 2π turns) = phase · f(index, θ).
+
+        The radial index wraps around, so field lines close into loops and have no ends.
+        """
+        n_toroidal, n_radial = self.shape
+        radial = (np.arange(n_radial) + turns * self._shift_per_turn[:, None]) % n_radial
+        index = np.arange(n_toroidal)[:, None] * n_radial + radial
+        phase = np.exp(-2j * math.pi * turns * self.n * self._q)
+        return index.ravel(), np.repeat(phase, n_radial)

@@ -1,0 +1,62 @@
+"""The species, and the scalars that follow from them and from the field's direction."""
+
+import numpy as np
+
+from gyroweave.case import Case
+from gyroweave.model.arrays import Real
+
+
+class Plasma:
+    """Arrays have one entry for each kinetic species."""
+
+    def __init__(self, case: Case) -> None:
+        def species(stem: str) -> Real:
+            return np.array(case.per_species(stem), dtype=float)
+
+        self.charge = species("Z")
+        self.mass = species("MASS")
+        self.density = species("DENS")
+        self.temperature = species("TEMP")
+        self.density_gradient = species("DLNNDR")
+        self.temperature_gradient = species("DLNTDR")
+        self.thermal_speed: Real = np.sqrt(self.temperature / self.mass)
+        self.is_electron = self.charge < 0
+
+        def electrons(stem: str) -> float:
+            if case.adiabatic_electrons:
+                return case[f"{stem}_AE"]
+            return float(species(stem)[self.is_electron][0])
+
+        n_e, t_e = electrons("DENS"), electrons("TEMP")
+        self.electron_density, self.electron_temperature = n_e, t_e
+        self.collision_rate: Real = (
+            case["NU_EE"]
+            * self.charge**4
+            * (self.density / n_e)
+            * np.sqrt(electrons("MASS") / self.mass)
+            * (t_e / self.temperature) ** 1.5
+        )
+        self.given_z_eff = case["Z_EFF_METHOD"] == 1 and case["COLLISION_MODEL"] in (1, 5)
+        ion_sum = float((self.charge**2 * self.density)[~self.is_electron].sum())
+        self.z_eff = case["Z_EFF"] if self.given_z_eff else ion_sum / n_e
+
+        self.beta_hat = case["BETAE_UNIT"] / (2 * n_e * t_e)
+        gradients = self.density_gradient + self.temperature_gradient
+        pressure_gradient = float((self.density * self.temperature) @ gradients) / (n_e * t_e)
+        if case.adiabatic_electrons:
+            pressure_gradient += electrons("DLNNDR") + electrons("DLNTDR")
+        self.beta_star = case["BETA_STAR_SCALE"] * case["BETAE_UNIT"] * pressure_gradient
+
+        self.q = abs(case["Q"]) * case["IPCCW"] * case["BTCCW"]
+        # Not the physical ρ*, but whatever makes KY the mode with toroidal number 1.
+        self.rho = -case["BTCCW"] * abs(case["KY"] * case["RMIN"] / self.q)
+        self.debye_length = case["LAMBDA_STAR"] * self.rho
+
+    @property
+    def charge_over_temperature(self) -> Real:
+        return self.charge / self.temperature
+
+    @property
+    def ion_direction(self) -> int:
+        """The sign of ω for a mode that moves in the ion diamagnetic direction."""
+        return -1 if self.q * self.rho > 0 else 1

@@ -1,0 +1,188 @@
+"""The shape of the flux surface, and the metric functions of the poloidal angle."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Protocol
+
+import numpy as np
+
+from gyroweave.case import Case
+from gyroweave.case.keys import COSINE_HARMONICS, SINE_HARMONICS
+from gyroweave.errors import InputError
+from gyroweave.model.arrays import Real
+from gyroweave.model.plasma import Plasma
+
+# The fine grid, its quadratures and the linear interpolation are part of the discrete model:
+# making any of them exact moves the coefficients away from CGYRO's by up to 1e-4.
+_INTERVALS = 1000
+_STEP = 2 * math.pi / _INTERVALS
+_FINE_THETA = -math.pi + _STEP * np.arange(_INTERVALS + 1, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Functions of θ. Identities such as B² = B_t² + B_p² do not survive interpolation."""
+
+    major_radius: Real
+    grad_r: Real
+    b: Real  # signed
+    b_toroidal: Real
+    b_poloidal: Real
+    db_dtheta: Real
+    g_theta: Real  # b·∇ = ∂/∂θ / (q R₀ G_θ)
+    g_q: Real  # the binormal wavenumber is k_θ G_q
+    geodesic_curvature: Real
+    normal_curvature: Real
+    diamagnetic_curvature: Real
+    integrated_shear: Real
+
+
+class Surface(Protocol):
+    current: float  # I = R B_t
+
+    def sample(self, theta: Real) -> Metric: ...
+
+
+def make_surface(case: Case, plasma: Plasma) -> Surface:
+    if case["EQUILIBRIUM_MODEL"] == 1:
+        return SAlphaSurface(case, plasma)
+    return ShapedSurface(case, plasma, _miller_contour(case))
+
+
+class SAlphaSurface:
+    """Closed forms with CGYRO's conventions: B is positive and dB/dθ is kept to first order."""
+
+    def __init__(self, case: Case, plasma: Plasma) -> None:
+        self._case, self._plasma = case, plasma
+        self.current = case["RMAJ"]
+
+    def sample(self, theta: Real) -> Metric:
+        r, r0, shear = self._case["RMIN"], self._case["RMAJ"], self._case["S"]
+        q, beta_star = self._plasma.q, self._plasma.beta_star
+        cos, sin, one = np.cos(theta), np.sin(theta), np.ones_like(theta)
+        b = 1 / (1 + r / r0 * cos)
+        return Metric(
+            major_radius=r0 + r * cos,
+            grad_r=one,
+            b=b,
+            b_toroidal=b,
+            b_poloidal=r * b / (q * r0),
+            db_dtheta=r / r0 * sin,
+            g_theta=one,
+            g_q=one,
+            geodesic_curvature=b * sin,
+            normal_curvature=b * cos,
+            diamagnetic_curvature=-r0 * beta_star * one,
+            integrated_shear=shear * theta - q**2 * r0 * beta_star * sin,
+        )
+
+
+@dataclass(frozen=True)
+class Contour:
+    """R and Z on the fine grid; suffixes are derivatives in minor radius (r) and angle (t)."""
+
+    r: Real
+    r_r: Real
+    r_t: Real
+    r_tt: Real
+    z_r: Real
+    z_t: Real
+    z_tt: Real
+
+
+def _miller_contour(case: Case) -> Contour:
+    """R = R₀ + r cos A(θ) and Z = Z₀ + κ r sin θ, where A − θ is a short Fourier series."""
+    asymmetry = 1 - case["UDSYMMETRY_FLAG"]
+    cosines = asymmetry * np.array([case[f"SHAPE_COS{m}"] for m in COSINE_HARMONICS])
+    cosine_shears = asymmetry * np.array([case[f"SHAPE_S_COS{m}"] for m in COSINE_HARMONICS])
+    sines = np.array(
+        [0, math.asin(case["DELTA"]), -case["ZETA"]]
+        + [case[f"SHAPE_SIN{m}"] for m in SINE_HARMONICS]
+    )
+    sine_shears = np.array(
+        [0, case["S_DELTA"] / math.sqrt(1 - case["DELTA"] ** 2), -case["S_ZETA"]]
+        + [case[f"SHAPE_S_SIN{m}"] for m in SINE_HARMONICS]
+    )
+    theta, m = _FINE_THETA, np.array(COSINE_HARMONICS)
+    cos, sin = np.cos(np.outer(theta, m)), np.sin(np.outer(theta, m))
+    angle = theta + cos @ cosines + sin @ sines
+    angle_t = 1 + cos @ (m * sines) - sin @ (m * cosines)
+    angle_tt = -cos @ (m**2 * cosines) - sin @ (m**2 * sines)
+    angle_shear = cos @ cosine_shears + sin @ sine_shears
+    r, kappa = case["RMIN"], case["KAPPA"]
+    return Contour(
+        r=case["RMAJ"] + r * np.cos(angle),
+        r_r=case["SHIFT"] + np.cos(angle) - angle_shear * np.sin(angle),
+        r_t=-r * angle_t * np.sin(angle),
+        r_tt=-r * (angle_tt * np.sin(angle) + angle_t**2 * np.cos(angle)),
+        z_r=asymmetry * case["DZMAG"] + kappa * (1 + case["S_KAPPA"]) * np.sin(theta),
+        z_t=kappa * r * np.cos(theta),
+        z_tt=-kappa * r * np.sin(theta),
+    )
+
+
+class ShapedSurface:
+    """A local Grad–Shafranov equilibrium about any contour (Candy, PPCF 51, 105009, 2009)."""
+
+    def __init__(self, case: Case, plasma: Plasma, contour: Contour) -> None:
+        r, r0, q, c = case["RMIN"], case["RMAJ"], plasma.q, contour
+        jacobian = c.r * (c.r_r * c.z_t - c.r_t * c.z_r)
+        if jacobian.min() <= 0:
+            raise InputError(
+                f"{case.source}: neighbouring flux surfaces cross near theta="
+                f"{_FINE_THETA[jacobian.argmin()]:.2f}; bring SHIFT, DZMAG, S_KAPPA, S_DELTA, "
+                "S_ZETA and the SHAPE_ keys closer to 0"
+            )
+        arc = np.hypot(c.r_t, c.z_t)
+        grad_r = c.r * arc / jacobian
+        curvature = (c.r_t * c.z_tt - c.z_t * c.r_tt) / arc**3
+        normal_r = c.z_t / arc
+        measure = jacobian / c.r**2
+
+        self.current = r / float(measure[:-1].mean())
+        b_t = self.current / c.r
+        b_p = r * grad_r / (q * c.r)
+        b = -case["BTCCW"] * np.hypot(b_t, b_p)
+        db_dtheta = _periodic_derivative(b)
+
+        shaping = _integral_from_zero(2 * b_t / b_p * (curvature - normal_r / c.r) * measure)
+        current = _integral_from_zero((b / b_p) ** 2 * measure)
+        pressure = _integral_from_zero(grad_r * b_t / b_p**3 * plasma.beta_star / 2 * measure)
+        # The global shear fixes dI/dψ, the one free constant of the local equilibrium.
+        known = shaping - pressure
+        slope = (2 * math.pi * q * case["S"] / r - known[-1] + known[0]) / (
+            current[-1] - current[0]
+        )
+        self._table = Metric(
+            major_radius=c.r,
+            grad_r=grad_r,
+            b=b,
+            b_toroidal=b_t,
+            b_poloidal=b_p,
+            db_dtheta=db_dtheta,
+            g_theta=b * jacobian / (r * r0),
+            g_q=b / grad_r,
+            geodesic_curvature=r0 * b_t * db_dtheta / (arc * b**2),
+            normal_curvature=r0 * (b_t**2 * normal_r / c.r + b_p**2 * curvature) / b**2,
+            diamagnetic_curvature=-r0 * grad_r * plasma.beta_star / (2 * b**2),
+            integrated_shear=b_p / b * c.r * grad_r * (known + slope * current),
+        )
+
+    def sample(self, theta: Real) -> Metric:
+        columns = (getattr(self._table, column.name) for column in fields(Metric))
+        return Metric(*(np.interp(theta, _FINE_THETA, column) for column in columns))
+
+
+def _periodic_derivative(values: Real) -> Real:
+    """Five-point difference on the fine grid, whose last point repeats the first."""
+    f = values[:-1]
+    near, far = np.roll(f, -1) - np.roll(f, 1), np.roll(f, -2) - np.roll(f, 2)
+    derivative = (8 * near - far) / (12 * _STEP)
+    return np.append(derivative, derivative[0])
+
+
+def _integral_from_zero(values: Real) -> Real:
+    """The cumulative trapezoidal rule, outwards from θ = 0 in both directions."""
+    panels = (values[1:] + values[:-1]) * _STEP / 2
+    below, above = panels[: _INTERVALS // 2], panels[_INTERVALS // 2 :]
+    return np.concatenate([-np.cumsum(below[::-1])[::-1], [0], np.cumsum(above)])

@@ -1,0 +1,1 @@
+"""The time step, its diagnostics, and whole runs."""

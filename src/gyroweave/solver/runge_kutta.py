@@ -1,0 +1,34 @@
+"""The explicit step."""
+
+from collections.abc import Callable
+from typing import Generic
+
+from gyroweave.backends.protocol import Backend, State
+from gyroweave.model.arrays import Complex
+
+
+class RungeKutta4(Generic[State]):
+    """The classical method, written in stage values so that four arrays suffice."""
+
+    STATES = 4
+
+    def __init__(self, backend: Backend[State]) -> None:
+        self._backend = backend
+        self._spare = [backend.new_state() for _ in range(self.STATES - 1)]
+
+    def step(self, h: State, fields: Complex, time_step: float, solve: Callable[[State], Complex]) -> State:
+        """The state one step later. The array of `h` is kept for reuse."""
+        stage = self._backend.stage
+        h2, h3, h4 = self._spare
+        stage(h2, [(1, h)], time_step / 2, h, fields)
+        stage(h3, [(1, h)], time_step / 2, h2, solve(h2))
+        stage(h4, [(1, h)], time_step, h3, solve(h3))
+        terms = [(-1 / 3, h), (1 / 3, h2), (2 / 3, h3), (1 / 3, h4)]
+        stage(h2, terms, time_step / 6, h4, solve(h4))
+        self._spare[0] = h
+        return h2
+
+    def error_norm(self, result: State) -> float:
+        """‖Δt (2k₃ − k₁ − k₄)/6‖ of the last step, while its result is still unchanged."""
+        h, h3, h4 = self._spare
+        return self._backend.norm([(-1 / 3, h), (2 / 3, h3), (2 / 3, h4), (-1, result)])

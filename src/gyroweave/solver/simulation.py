@@ -1,0 +1,220 @@
+"""`Simulation`: the state of one case, and the step that advances it."""
+
+import math
+import warnings
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from gyroweave.backends import Block, Part, backend_class
+from gyroweave.case import Case
+from gyroweave.errors import InputError, RunError
+from gyroweave.model import Model
+from gyroweave.model.arrays import Complex
+from gyroweave.model.collisions.dense import DensePropagator
+from gyroweave.model.collisions.operator import CollisionOperator
+from gyroweave.model.collisions.propagators import factor_planes
+from gyroweave.model.fields import FieldSolver
+from gyroweave.model.gyroaverage import PHI
+from gyroweave.model.initial import initial_plane
+from gyroweave.solver import resources
+from gyroweave.solver.diagnostics import Diagnostics, Fluxes, Snapshot
+from gyroweave.solver.frequency import NEGLIGIBLE, Frequency, estimate_frequency
+from gyroweave.solver.runge_kutta import RungeKutta4
+
+# The step error costs two passes over the state, and the state does not depend on it.
+ERROR_CHECK_INTERVAL = 20
+ERROR_LIMIT = 500  # times ERROR_TOL
+RESCALE_ABOVE = 1e30  # so that a growing linear mode always fits the single-precision files
+
+
+@dataclass
+class History:
+    """All that the next steps depend on, besides h."""
+
+    time: float = 0.0
+    step: int = 0  # records fall on multiples of PRINT_STEP
+    past_fields: deque[Complex] = field(default_factory=lambda: deque(maxlen=3))  # oldest first
+    snapshots: deque[Snapshot] = field(default_factory=lambda: deque(maxlen=2))
+    step_error: float = 0.0  # at the last step where it was measured
+
+
+class Simulation:
+    """Starts from the case's initial condition at t = 0, and writes no files."""
+
+    def __init__(self, case: Case, *, backend: str = "auto", threads: int | None = None) -> None:
+        self.case = case
+        self.model = Model(case)
+        self.threads = resources.choose_threads(case.grid, threads)
+        resources.require_memory(self.model, backend, self.threads)
+        self._n_field = case.integer("N_FIELD")
+
+        # Set-up runs one plane in each of our threads, so BLAS must not add its own.
+        with threadpool_limits(1):
+            self.backend = backend_class(backend)(Block.whole(self.model), self.threads)
+            self.timers = self.backend.timers
+            self._field_solver = FieldSolver(self.model, self.threads)
+            with self.timers("collision set-up"):
+                self._prepare_collisions()
+        self._diagnostics = Diagnostics(self.backend)
+        self._integrator = RungeKutta4(self.backend)
+        self._h = self.backend.new_state()
+        for plane in range(case.grid.n_theta):
+            self.write(Part.plane(plane), initial_plane(self.model, plane).astype(complex))
+        self.start_at(0.0)
+
+    def _prepare_collisions(self) -> None:
+        planes, receive = self.backend.block.planes, self.backend.set_propagator
+        failed = factor_planes(CollisionOperator(self.model), planes, receive, self.threads)
+        if not failed:
+            return
+        needed = sum(map(DensePropagator.memory_needed, failed))
+        problem = (
+            f"the factored collision step failed its self-check on {len(failed)} of {len(planes)} "
+            f"theta planes, and dense matrices for them take {resources.format_bytes(needed)}"
+        )
+        others = sum(resources.memory_needed(self.model, self.backend.name, self.threads).values())
+        if needed + others > resources.memory_available():
+            raise InputError(f"{self.case.source}: {problem}; lower DELTA_T, NU_EE or N_XI")
+        warnings.warn(f"{problem}; steps will be slower", stacklevel=3)
+        for operator in failed:
+            receive(DensePropagator(operator))
+
+    def start_at(self, time: float, step: int = 0) -> None:
+        """Take h as it stands for the state at this time. Call this after `write`."""
+        self._origin = (time, step)
+        self._fields = self._solve_fields(self._h)
+        self.history = History(time, step)
+        self.history.past_fields.extend([self._fields] * 3)
+        if self.case["EXCH_FLAG"] == 1:
+            self.history.snapshots.extend([self._snapshot()] * 2)
+
+    def step(self, *, check: bool = False) -> None:
+        """Advance by DELTA_T. With `check`, the step error is measured even if it is not due."""
+        history, time_step = self.history, self.case["DELTA_T"]
+        if self.case["EXCH_FLAG"] == 1 and self._steps_to_record() <= 2:
+            with self.timers("output"):
+                history.snapshots.append(self._snapshot())
+        check = check or self._steps_to_record() == 1 or history.step % ERROR_CHECK_INTERVAL == 2
+        history.step += 1
+        history.time = self._origin[0] + (history.step - self._origin[1]) * time_step
+        history.past_fields.append(self._fields)
+
+        with np.errstate(all="ignore"):  # a blow-up is reported below, once
+            self._h = self._integrator.step(self._h, self._fields, time_step, self._solve_fields)
+            with self.timers("checks"):
+                error = self._integrator.error_norm(self._h) if check else None
+            fields = self._solve_fields(self._h)
+            with self.timers("collisions"):
+                self.backend.collide(self._h, fields)
+            self._fields = self._solve_fields(self._h)
+            with self.timers("checks"):
+                self._guard(error)
+
+    def advance(self, steps: int) -> None:
+        for remaining in reversed(range(steps)):
+            self.step(check=remaining == 0)
+
+    def _solve_fields(self, state: object) -> Complex:
+        with self.timers("fields"):
+            return self._field_solver.solve(self.backend.moments(state))
+
+    def _steps_to_record(self) -> int:
+        interval = self.case.integer("PRINT_STEP")
+        return interval - self.history.step % interval
+
+    def _snapshot(self) -> Snapshot:
+        return self._diagnostics.snapshot(self._h, self._fields)
+
+    def _guard(self, error: float | None) -> None:
+        # Every element of h enters some moment, so a NaN anywhere shows in the fields.
+        peak = float(np.abs(self._fields.view(float)).max())
+        if not math.isfinite(peak):
+            self._give_up("the solution overflowed or became NaN")
+        if error is not None:
+            size = self.backend.norm([(1, self._h)])
+            self.history.step_error = error / size if size else 0.0
+            limit = ERROR_LIMIT * self.case["ERROR_TOL"]
+            # The first steps are spared, since the initial condition is not smooth.
+            if math.isinf(size) or (self.history.step > 2 and not self.history.step_error <= limit):
+                self._give_up(
+                    f"the step error is {self.history.step_error:.2g}, above the limit of "
+                    f"{ERROR_LIMIT} * ERROR_TOL = {limit:.2g}"
+                )
+        if peak > RESCALE_ABOVE and not self.case.nonlinear:
+            self._rescale()
+
+    def _give_up(self, symptom: str) -> NoReturn:
+        time_step = min(self.case["DELTA_T"] / 2, self.model.linear.stable_time_step())
+        advice = f"Try DELTA_T={time_step:.1g}"
+        if self.model.has_bracket:
+            advice += ". If it recurs, lower AMP, or raise N_RADIAL or UP_RADIAL"
+        raise RunError(
+            f"Integration error exceeded limit. At t={self.time:.6g} (step {self.steps}) "
+            f"{symptom}. {advice}"
+        )
+
+    def _rescale(self) -> None:
+        """Bring the largest harmonics of a linear run back to order one, exactly."""
+        peaks = np.abs(self._fields).max(axis=(0, 1, 3))
+        exponents = np.where(peaks > math.sqrt(RESCALE_ABOVE), np.frexp(peaks)[1], 0)
+        factor = np.ldexp(1.0, -exponents)[:, None]
+        for part in map(Part.plane, range(self.case.grid.n_theta)):
+            self.write(part, factor * self.read(part))
+        history = self.history
+        self._fields = factor * self._fields
+        history.past_fields.extend([factor * past for past in history.past_fields])
+        history.snapshots.extend(
+            [Snapshot(factor * s.density, factor * s.fields) for s in history.snapshots]
+        )
+
+    @property
+    def time(self) -> float:
+        return self.history.time
+
+    @property
+    def steps(self) -> int:
+        return self.history.step
+
+    @property
+    def fields(self) -> Complex:
+        """(field, θ, n, p): φ, and then A∥ and δB∥ if the case has them. Read-only."""
+        view = self._fields[: self._n_field]
+        view.flags.writeable = False
+        return view
+
+    def read(self, part: Part | None = None) -> Complex:
+        """A copy of h, or of a part of it, with the axes (θ, velocity, n, p)."""
+        return self.backend.read(self._h, part or Part())
+
+    def write(self, part: Part, values: Complex) -> None:
+        self.backend.write(self._h, part, values)
+
+    def field_error(self) -> float:
+        """How far the fields are from a quadratic extrapolation of the three steps before."""
+        oldest, older, old = (past[: self._n_field] for past in self.history.past_fields)
+        size = np.abs(self.fields).sum()
+        return float(np.abs(self.fields - (3 * (old - older) + oldest)).sum() / size) if size else 0.0
+
+    def frequency(self, negligible: float = NEGLIGIBLE) -> Frequency:
+        previous = self.history.past_fields[-1][PHI]
+        return estimate_frequency(self._fields[PHI], previous, self.case["DELTA_T"], negligible)
+
+    def fluxes(self) -> Fluxes:
+        """The exchange is known only at multiples of PRINT_STEP, and left out at other steps."""
+        past = self.history.snapshots
+        known = bool(past) and self.steps % self.case.integer("PRINT_STEP") == 0
+        return self._diagnostics.fluxes(self._h, self._fields, past if known else None)
+
+    def fluid_moments(self, planes: range) -> Complex:
+        """(moment, species, θ, n, p): density, energy and parallel flux, divided by ρ."""
+        return self._diagnostics.fluid_moments(self._h, self._fields, planes)
+
+    def non_adiabatic(self, plane: int) -> Complex:
+        """(velocity, mode): H on one plane."""
+        h = self.read(Part.plane(plane)).reshape(self.case.grid.n_velocity, -1)
+        fields = self.fields[:, plane].reshape(self._n_field, -1)
+        return self.model.gyroaverage.non_adiabatic(plane, h, fields)
