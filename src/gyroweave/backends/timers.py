@@ -18,5 +18,6 @@ class Timers:
         self.seconds[phase] += perf_counter() - start
 
     def since(self, earlier: dict[str, float]) -> dict[str, float]:
-        """The time in each phase since `earlier = dict(timers.seconds)`."""
-        return {phase: total - earlier.get(phase, 0) for phase, total in self.seconds.items()}
+        """The time in each phase that has run since `earlier = dict(timers.seconds)`."""
+        spent = {phase: total - earlier.get(phase, 0) for phase, total in self.seconds.items()}
+        return {phase: seconds for phase, seconds in spent.items() if seconds > 0}

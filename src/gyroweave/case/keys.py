@@ -215,3 +215,17 @@ SECTIONS = {
     "Scale factors": _SCALE_FACTORS,
 }
 KEYS = {key.name: key for section in SECTIONS.values() for key in section}
+
+
+def reference_rows(keys: list[Key]) -> list[tuple[str, str, str, str]]:
+    """Name, default, allowed values and meaning, with one row for each family such as TEMP_i."""
+    return [
+        (
+            key.name if key.species is None else key.name.removesuffix("1") + "i",
+            key.default_text,
+            key.allowed.description,
+            key.meaning,
+        )
+        for key in keys
+        if key.species in (None, 1)
+    ]

@@ -31,6 +31,8 @@ def estimate_frequency(
     weight = size / np.where(total > 0, total, 1)
     value = (weight * local).sum(axis=(0, 2))
     deviation = local - value[:, None]
-    spread = np.hypot(*((weight * np.abs(x)).sum(axis=(0, 2)) for x in (deviation.real, deviation.imag)))
+    spread = np.hypot(
+        *((weight * np.abs(x)).sum(axis=(0, 2)) for x in (deviation.real, deviation.imag))
+    )
     relative = np.divide(spread, np.abs(value), out=np.full_like(spread, np.inf), where=value != 0)
     return Frequency(value, relative)

@@ -16,7 +16,9 @@ class RungeKutta4(Generic[State]):
         self._backend = backend
         self._spare = [backend.new_state() for _ in range(self.STATES - 1)]
 
-    def step(self, h: State, fields: Complex, time_step: float, solve: Callable[[State], Complex]) -> State:
+    def step(
+        self, h: State, fields: Complex, time_step: float, solve: Callable[[State], Complex]
+    ) -> State:
         """The state one step later. The array of `h` is kept for reuse."""
         stage = self._backend.stage
         h2, h3, h4 = self._spare

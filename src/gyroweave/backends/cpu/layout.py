@@ -32,7 +32,9 @@ class Layout:
         # Each species starts a new group, so that sums over one species are sums over lanes.
         species = np.array(block.pairs) // (grid.n_energy * grid.n_xi // 2)
         groups_of_species = -(-np.bincount(species) // lanes)
-        self.species_of_group: Index = np.repeat(np.arange(groups_of_species.size), groups_of_species)
+        self.species_of_group: Index = np.repeat(
+            np.arange(groups_of_species.size), groups_of_species
+        )
         self.groups = self.species_of_group.size
         rank_in_species = np.arange(species.size) - np.searchsorted(species, species)
         slot = np.searchsorted(self.species_of_group, species) * lanes + rank_in_species

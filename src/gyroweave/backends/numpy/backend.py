@@ -38,7 +38,10 @@ class NumpyBackend:
         ]
         factors = self._local(np.array([gyroaverage.velocity_factor(j) for j in planes]))
         self._gyroaverage = np.array(
-            [factors[:, f] * self._bessel[kind] for f, kind in enumerate(gyroaverage.bessel_of_field)]
+            [
+                factors[:, f] * self._bessel[kind]
+                for f, kind in enumerate(gyroaverage.bessel_of_field)
+            ]
         )
         self._response = self._local(model.plasma.charge_over_temperature[:, None, None])
         tables = np.array([astuple(model.linear.on_plane(j)) for j in block.planes])
@@ -132,7 +135,10 @@ class NumpyBackend:
         flat = values.reshape(*values.shape[:2], -1)
         links = {turns: self._model.modes.link(turns) for turns in (-1, 0, 1)}
         line = np.array(
-            [links[turns][1] * flat[slot][:, links[turns][0]] for slot, turns in self.block.neighbours]
+            [
+                links[turns][1] * flat[slot][:, links[turns][0]]
+                for slot, turns in self.block.neighbours
+            ]
         )
         count = len(self.block.planes)
         total = sum(weight * line[i : i + count] for i, weight in enumerate(weights))
@@ -155,7 +161,9 @@ class NumpyBackend:
         return np.array(
             [
                 self._sum_by_species(weights * self._bessel[kind][self._own][planes] * big_h)
-                for weights, kind in zip(self._local(projections.weights), projections.bessel, strict=True)
+                for weights, kind in zip(
+                    self._local(projections.weights), projections.bessel, strict=True
+                )
             ]
         )
 

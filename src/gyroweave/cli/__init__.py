@@ -1,0 +1,57 @@
+"""The command line. Commands parse, call the library and print.
+
+They import the library only when they run, so that `--help` answers at once.
+"""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from gyroweave import __version__
+from gyroweave.cli import bench, check, new, run
+from gyroweave.cli.console import complain, notice
+from gyroweave.errors import GyroweaveError
+
+app = typer.Typer(
+    help="A gyrokinetic turbulence solver that reads CGYRO's input and writes CGYRO's output.",
+    epilog="Example: gyroweave new linear itg && gyroweave run itg",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command(epilog="Example: gyroweave new linear itg")(new.new)
+app.command(epilog="Example: gyroweave check itg")(check.check)
+app.command(epilog="Example: gyroweave run itg --threads 4")(run.run)
+app.command(epilog="Example: gyroweave bench itg --steps 200 --json")(bench.bench)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"gyroweave {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: notice(str(message))
+        try:
+            app(prog_name="gyroweave")
+        except GyroweaveError as error:
+            complain(str(error))
+            sys.exit(error.exit_status)
+        except MemoryError:
+            complain("the memory ran out; free some, or use a smaller grid or a larger machine")
+            sys.exit(1)

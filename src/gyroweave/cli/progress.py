@@ -1,0 +1,122 @@
+"""Shows a run as it goes: a line for each record, and on a terminal a live bar below them."""
+
+import sys
+from pathlib import Path
+from time import perf_counter
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+from gyroweave.case import Case
+from gyroweave.cli.console import format_seconds, notice, say
+from gyroweave.model.transport import Channel
+from gyroweave.solver.runner import Observer
+from gyroweave.solver.simulation import Simulation
+from gyroweave.storage.series import Record
+from gyroweave.storage.summary import Status, Summary
+
+_REFRESH_SECONDS = 0.1
+_LONGEST_SILENCE = 60  # seconds; in a log, so that a slow run can be told from a stuck one
+
+
+class Progress(Observer):
+    def __init__(self, quiet: bool) -> None:
+        self._quiet = quiet
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}"),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TextColumn("{task.fields[pace]}"),
+            console=Console(highlight=False),
+            transient=True,
+            auto_refresh=False,  # a drawing thread would take a core from the kernels
+            disable=quiet or not sys.stdout.isatty(),
+        )
+        self._task = self._bar.add_task("setting up", total=None, pace="")
+        self._done = self._steps = 0
+        self._began = self._last_shown = perf_counter()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def preparing(self, case: Case) -> None:
+        for message in case.notices:
+            notice(message)
+        self._bar.start()
+
+    def started(self, simulation: Simulation, steps: int) -> None:
+        self._simulation, self._steps = simulation, steps
+        end = simulation.time + steps * simulation.case["DELTA_T"]
+        self._say(
+            f"{simulation.case.grid.unknowns:,} unknowns on {simulation.backend.description}, "
+            f"set up in {format_seconds(perf_counter() - self._began)}; {steps:,} steps from "
+            f"t = {simulation.time:g} to {end:g}"
+        )
+        self._began = self._last_shown = perf_counter()
+
+    def stepped(self) -> None:
+        self._done += 1
+        silence = perf_counter() - self._last_shown
+        if silence < (_LONGEST_SILENCE if self._bar.disable else _REFRESH_SECONDS):
+            return
+        self._last_shown += silence
+        time = f"t = {self._simulation.time:<8.6g}"
+        if self._bar.disable:
+            self._say(f"{time} {self._done / self._steps:4.0%}  {self._pace()}")
+            return
+        self._bar.update(
+            self._task, description=time, total=self._steps, completed=self._done, pace=self._pace()
+        )
+        self._bar.refresh()
+
+    def recorded(self, record: Record) -> None:
+        if record.frequency.size == 1:
+            (frequency,), (spread,) = record.frequency, record.frequency_spread
+            result = (
+                f"omega {frequency.real:+.5f}  gamma {frequency.imag:+.5f}  spread {spread:.1e}"
+            )
+        elif self._simulation.case.nonlinear:
+            result = (
+                f"energy flux {record.flux_harmonics[:, Channel.ENERGY, ..., 0].real.sum():<10.4g}"
+            )
+        else:
+            result = f"largest gamma {record.frequency[1:].imag.max():+.5f}"
+        line = f"t = {record.time:<8.6g} {result}  error {record.step_error:.1e}"
+        if self._bar.disable:
+            line += f"  {self._done / self._steps:4.0%}  {self._pace()}"
+            self._last_shown = perf_counter()
+        self._say(line)
+
+    def _pace(self) -> str:
+        step = (perf_counter() - self._began) / self._done
+        return (
+            f"{format_seconds(step)}/step, {format_seconds(step * (self._steps - self._done))} left"
+        )
+
+    def _say(self, line: str) -> None:
+        if not self._bar.disable:
+            self._bar.console.print(line, markup=False, emoji=False, soft_wrap=True)
+        elif not self._quiet:
+            say(line)
+
+
+def describe_outcome(summary: Summary, folder: Path) -> str:
+    at = f"at t = {summary.time:g}"
+    if summary.status is Status.INTERRUPTED:
+        return f"Stopped {at} with a checkpoint. The same command continues."
+    mode = (
+        ""
+        if summary.omega is None
+        else f": omega = {summary.omega:.6g}, gamma = {summary.gamma:.6g}"
+    )
+    outcome = {
+        Status.CONVERGED: f"Converged {at}{mode}.",
+        Status.STABLE: f"Stable, the mode had died out {at}{mode}.",
+        Status.UNCONVERGED: f"Not converged {at}{mode}. The same command adds MAX_TIME.",
+    }.get(summary.status, f"Finished {at}{mode}.")
+    return f"{outcome}\nResults are in {folder}"

@@ -1,0 +1,55 @@
+"""A case in words and figures, for people."""
+
+import math
+
+import numpy as np
+
+from gyroweave.model.model import Model
+
+_FIELDS = ("phi", "A_parallel", "B_parallel")
+_COLLISIONS = {1: "Lorentz", 2: "Connor", 4: "Sugama", 5: "Lorentz with frozen fields"}
+
+
+def describe_case(model: Model) -> dict[str, str]:
+    case, grid, plasma, modes = model.case, model.grid, model.plasma, model.modes
+    ky, kx = np.abs(modes.k_theta * plasma.rho), np.abs(modes.k_radial * plasma.rho)
+    harmonics = f"{grid.n_toroidal} modes, ky rho up to" if ky.size > 1 else "one mode, ky rho ="
+    length, width = abs(modes.box_length / plasma.rho), 2 * math.pi / abs(case["KY"])
+    fields = ", ".join(_FIELDS[: case.integer("N_FIELD")])
+    surface = "s-alpha" if case["EQUILIBRIUM_MODEL"] == 1 else "Miller"
+    collisions = _COLLISIONS[case.integer("COLLISION_MODEL")]
+    return {
+        "run": f"{'nonlinear' if case.nonlinear else 'linear'}, {harmonics} {ky.max():.4g}",
+        "grid": (
+            f"{grid.n_radial} radial x {grid.n_toroidal} toroidal x {grid.n_theta} theta x "
+            f"{grid.n_energy} energy x {grid.n_xi} pitch x {grid.n_species} species"
+        ),
+        "unknowns": f"{grid.unknowns:,}",
+        "box": f"{length:.4g} x {width:.4g} rho, kx rho up to {kx.max():.4g}",
+        "time": f"{case.steps:,} steps of {case['DELTA_T']:g}, a record every {case['PRINT_STEP']}",
+        "surface": (
+            f"{surface}, r/a = {case['RMIN']:g}, R/a = {case['RMAJ']:g}, q = {plasma.q:g}, "
+            f"s = {case['S']:g}, beta* = {plasma.beta_star:.4g}"
+        ),
+        "fields": f"{fields}; beta_e = {case['BETAE_UNIT']:g}",
+        "electrons": "adiabatic" if case.adiabatic_electrons else "kinetic",
+        "collisions": f"{collisions}, nu_ee = {case['NU_EE']:g}, Z_eff = {plasma.z_eff:.4g}",
+        "sign": f"omega {'<' if plasma.ion_direction < 0 else '>'} 0 is the ion direction",
+    }
+
+
+def describe_species(model: Model) -> list[list[str]]:
+    """A table, with its heading first."""
+    plasma = model.plasma
+    columns = {
+        "species": np.arange(1, model.grid.n_species + 1),
+        "charge": plasma.charge,
+        "mass": plasma.mass,
+        "density": plasma.density,
+        "temp": plasma.temperature,
+        "a/Ln": plasma.density_gradient,
+        "a/LT": plasma.temperature_gradient,
+        "nu": plasma.collision_rate,
+    }
+    rows = zip(*columns.values(), strict=True)
+    return [list(columns), *([f"{value:.4g}" for value in row] for row in rows)]

@@ -1,0 +1,59 @@
+"""Times the steps of a case, without writing anything."""
+
+import platform
+from dataclasses import dataclass
+from time import perf_counter
+
+from gyroweave import __version__
+from gyroweave.case import Case
+from gyroweave.errors import InputError
+from gyroweave.solver import resources
+from gyroweave.solver.simulation import Simulation
+
+WARM_UP_STEPS = 3  # the state's pages are first touched here, and the first error check falls here
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    seconds_per_step: float
+    setup_seconds: float
+    peak_memory_bytes: int
+    bytes_sent_per_rank_per_step: int
+    phases: dict[str, float]  # seconds per step
+    steps: int
+    unknowns: int
+    backend: str
+    backend_description: str
+    threads: int
+    host: str
+    version: str
+
+
+def benchmark(
+    case: Case, steps: int, *, backend: str = "auto", threads: int | None = None
+) -> Benchmark:
+    """The steps include the error checks of a real run, but no output."""
+    if steps < 1:
+        raise InputError("the number of steps must be at least 1")
+    began = perf_counter()
+    simulation = Simulation(case, backend=backend, threads=threads)
+    setup_seconds = perf_counter() - began
+    simulation.advance(WARM_UP_STEPS)
+
+    before, began = dict(simulation.timers.seconds), perf_counter()
+    simulation.advance(steps)
+    seconds = perf_counter() - began
+    return Benchmark(
+        seconds_per_step=seconds / steps,
+        setup_seconds=setup_seconds,
+        peak_memory_bytes=resources.peak_memory(),
+        bytes_sent_per_rank_per_step=0,
+        phases={phase: spent / steps for phase, spent in simulation.timers.since(before).items()},
+        steps=steps,
+        unknowns=case.grid.unknowns,
+        backend=simulation.backend.name,
+        backend_description=simulation.backend.description,
+        threads=simulation.threads,
+        host=platform.node(),
+        version=__version__,
+    )

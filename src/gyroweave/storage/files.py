@@ -1,0 +1,84 @@
+"""Number formats, and ways of writing that leave whole files behind."""
+
+import fcntl
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gyroweave.case import Case
+from gyroweave.errors import InputError
+
+
+class Precision:
+    """The formats that HIPREC_FLAG selects."""
+
+    def __init__(self, case: Case) -> None:
+        self.high = case["HIPREC_FLAG"] == 1
+        self.real_bytes = 8 if self.high else 4
+
+    def text(self, value: float) -> str:
+        value += 0.0  # turns -0.0 into 0.0
+        return f"{value:16.9E}" if self.high else f"{value:11.4E}"
+
+    def row(self, values: Iterable[float]) -> str:
+        return " ".join(map(self.text, values)) + "\n"
+
+    def column(self, values: Iterable[float]) -> str:
+        return "".join(self.row([value]) for value in values)
+
+    def binary(self, values: ArrayLike) -> bytes:
+        size = self.real_bytes
+        return (
+            np.asarray(values)
+            .astype(f"c{2 * size}" if np.iscomplexobj(values) else f"f{size}")
+            .tobytes()
+        )
+
+
+@contextmanager
+def staged(path: Path, *, sync: bool = False) -> Iterator[tuple[BinaryIO, Path]]:
+    """A file beside `path`, and its name, to be renamed into place. It is removed on failure."""
+    part = path.with_name(path.name + ".part")
+    try:
+        with part.open("wb") as file:
+            yield file, part
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+    except BaseException:
+        part.unlink(missing_ok=True)
+        raise
+
+
+def replace_file(path: Path, content: str | bytes) -> None:
+    """Readers see the old content or the new, never a mixture."""
+    with staged(path) as (file, part):
+        file.write(content.encode() if isinstance(content, str) else content)
+    part.replace(path)
+
+
+def append_to_file(path: Path, content: str | bytes) -> None:
+    with path.open("ab") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def exclusive_use(folder: Path) -> Iterator[None]:
+    """Keeps a second run out of the folder, where the file system has locks."""
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        raise InputError(f"{folder}: cannot be written to; copy input.cgyro to a folder that can")
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some parallel file systems are mounted without locks
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{folder}: another run is using this folder") from None
+        yield
+    finally:
+        os.close(descriptor)

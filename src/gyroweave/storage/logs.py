@@ -1,0 +1,68 @@
+"""The logs among CGYRO's files. Public tools match the INFO, EXIT and ERROR lines word for word."""
+
+import socket
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+from gyroweave import __version__
+from gyroweave.model import Model
+from gyroweave.model.description import describe_case, describe_species
+from gyroweave.storage.files import append_to_file, replace_file
+from gyroweave.storage.summary import Status
+
+CGYRO_COMMIT = "fe9f875"
+_INFO_FILE = "out.cgyro.info"
+
+
+class Logs:
+    def __init__(self, folder: Path, model: Model) -> None:
+        self._folder, self._model = folder, model
+        self._silent = model.case["SILENT_FLAG"] == 1
+
+    def start(self, backend: str, memory: dict[str, int], time: float, origin: str | None) -> None:
+        """`origin` is CGYRO's line about the restart data that the launch starts from, if any."""
+        folder, version = self._folder, f"gyroweave {__version__}"
+        if not self._silent:
+            replace_file(folder / _INFO_FILE, "\n".join(self._info(backend, origin)) + "\n\n")
+            replace_file(folder / "out.cgyro.mpi", f"{version} ran on one rank, with {backend}.\n")
+        sizes = [*memory.items(), ("total", sum(memory.values()))]
+        table = "".join(f"{purpose:<14}{size / 1e6:12.1f} MB\n" for purpose, size in sizes)
+        replace_file(folder / "out.cgyro.memory", "Estimated peak memory\n" + table)
+        host = f"RANK=0 C1=0 C2=0 host={socket.gethostname()}"
+        replace_file(folder / "out.cgyro.hosts", host.ljust(63) + "\n")
+        line = f"{_now()} [{version} [follows {CGYRO_COMMIT}]][{backend}][{time}]\n"
+        (append_to_file if origin else replace_file)(folder / "out.cgyro.version", line)
+
+    def event(self, what: str, seconds: float) -> None:
+        append_to_file(self._folder / "out.cgyro.startups", f"{_now()} [{what}] {seconds:.3f} s\n")
+
+    def end(self, status: Status, error: str | None) -> None:
+        """An interrupted run has no last line, as in CGYRO."""
+        if self._silent or status is Status.INTERRUPTED:
+            return
+        if status is Status.FAILED:
+            line = f"ERROR: (CGYRO) {error}"
+        elif status is Status.CONVERGED:
+            line = "EXIT: (CGYRO) Linear converged"
+        elif self._model.case.nonlinear:
+            line = "EXIT: (CGYRO) Normal"
+        else:
+            line = "EXIT: (CGYRO) Linear terminated at max time"
+        append_to_file(self._folder / _INFO_FILE, line + "\n")
+
+    def _info(self, backend: str, origin: str | None) -> Iterator[str]:
+        model = self._model
+        yield f"INFO: (CGYRO) Computed by gyroweave {__version__} with {backend}"
+        sign = "<" if model.plasma.ion_direction < 0 else ">"
+        yield f"INFO: (CGYRO) Ion direction: omega {sign} 0"
+        if origin:
+            yield f"INFO: (CGYRO) {origin}"
+        yield ""
+        yield from (f" {topic:<12}{text}" for topic, text in describe_case(model).items())
+        yield ""
+        yield from ("".join(f"{cell:>12}" for cell in row) for row in describe_species(model))
+
+
+def _now() -> str:
+    return datetime.now().strftime("%y-%b-%d %H:%M:%S")

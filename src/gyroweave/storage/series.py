@@ -1,0 +1,231 @@
+"""The time series, which all gain one record every PRINT_STEP steps."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from gyroweave.errors import InputError
+from gyroweave.model import Model
+from gyroweave.model.arrays import Complex, Real
+from gyroweave.storage.ballooning import along_field_line
+from gyroweave.storage.files import Precision, append_to_file, replace_file
+from gyroweave.storage.restart import velocities_in_file_order
+
+TIME_FILE = "out.cgyro.time"
+TIMING_FILE = "out.cgyro.timing"
+_FIELDS = ("phi", "apar", "bpar")
+_CHANNELS = ("n", "e", "v")
+
+# CGYRO's timing columns, and the phases of ours that each one holds.
+_SETUP_COLUMNS = ("input", "str_init", "nl_init", "coll_init", "io_init")
+_RUN_COLUMNS = (
+    *("str", "str_mem", "str_comm", "nl", "nl_mem", "nl_comm", "field", "field_com", "shear"),
+    *("coll", "coll_mem", "coll_comm", "io", "TOTAL"),
+)
+_COLUMN_OF_PHASE = {
+    "linear": "str",
+    "checks": "str",
+    "bracket": "nl",
+    "fields": "field",
+    "collisions": "coll",
+    "output": "io",
+    "set-up": "str_init",
+    "collision set-up": "coll_init",
+}
+_TIMING_HEADER_LINES = 5
+
+
+@dataclass(frozen=True)
+class Record:
+    time: float
+    field_error: float
+    step_error: float
+    frequency: Complex  # (n)
+    frequency_spread: Real  # (n)
+    fields: Complex  # (field, θ, n, p)
+    flux_harmonics: Complex  # (field, channel, species, n, l)
+    central_flux: Real  # (field, channel, species, n)
+    fluid_moments: Complex | None  # (moment, species, plotted θ, n, p)
+    distribution: Complex | None  # H: (θ, velocity, p)
+    seconds: dict[str, float]  # by phase, since the record before
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    encode: Callable[[Record], str | bytes]
+    record_bytes: int | None = None  # None for text, which has a line for each record
+    header_lines: int = 0
+
+
+def plotted_planes(model: Model) -> range:
+    n_theta, count = model.grid.n_theta, model.case.integer("THETA_PLOT")
+    return (
+        range(n_theta // 2, n_theta // 2 + 1) if count == 1 else range(0, n_theta, n_theta // count)
+    )
+
+
+def _flux_series(model: Model, precision: Precision) -> Iterator[Series]:
+    case, grid = model.case, model.grid
+    size = precision.real_bytes * grid.n_toroidal * case.integer("N_FIELD") * grid.n_species
+    channels = 3 + case.integer("EXCH_FLAG")
+
+    def by_harmonic(flux: Real) -> bytes:
+        return precision.binary(np.moveaxis(flux, -1, 0))
+
+    def profile(channel: int) -> Callable[[Record], bytes]:
+        return lambda r: precision.binary(np.moveaxis(r.flux_harmonics[:, channel], 2, 0))
+
+    yield Series(
+        "bin.cgyro.ky_flux", lambda r: by_harmonic(r.flux_harmonics[..., 0].real), channels * size
+    )
+    yield Series("bin.cgyro.ky_cflux", lambda r: by_harmonic(r.central_flux), channels * size)
+    if case["GFLUX_PRINT_FLAG"] == 1:
+        for channel, name in enumerate(_CHANNELS):
+            harmonics = case.integer("N_GLOBAL") + 1
+            yield Series(f"bin.cgyro.lky_flux_{name}", profile(channel), 2 * harmonics * size)
+    yield Series(
+        "out.cgyro.prec", lambda r: f"{np.abs(r.flux_harmonics[:, :3, ..., 0].real).sum():18.12E}\n"
+    )
+
+
+def _spectrum_series(model: Model, precision: Precision) -> Iterator[Series]:
+    case, grid, planes = model.case, model.grid, plotted_planes(model)
+    size = 2 * precision.real_bytes * grid.n_modes * len(planes)
+
+    def field(index: int) -> Callable[[Record], bytes]:
+        return lambda r: precision.binary(r.fields[index, planes].swapaxes(0, 1))
+
+    def moment(index: int) -> Callable[[Record], bytes]:
+        return lambda r: precision.binary(np.moveaxis(_present(r.fluid_moments)[index], 2, 0))
+
+    printed = case.integer("N_FIELD") if case["FIELD_PRINT_FLAG"] == 1 else 1
+    for index, name in enumerate(_FIELDS[:printed]):
+        yield Series(f"bin.cgyro.kxky_{name}", field(index), size)
+    if case["MOMENT_PRINT_FLAG"] == 1:
+        for index, name in enumerate(_CHANNELS):
+            yield Series(f"bin.cgyro.kxky_{name}", moment(index), grid.n_species * size)
+
+
+def _single_mode_series(model: Model, precision: Precision) -> Iterator[Series]:
+    case, grid = model.case, model.grid
+    points = grid.n_radial * grid.n_theta
+
+    def field(index: int) -> Callable[[Record], bytes]:
+        return lambda r: precision.binary(along_field_line(model, r.fields[index, :, 0]))
+
+    def distribution(record: Record) -> bytes:
+        order = velocities_in_file_order(grid, case.integer("VELOCITY_ORDER"))
+        big_h = _present(record.distribution).swapaxes(0, 1)[order]
+        return along_field_line(model, big_h).astype(np.complex64).tobytes()
+
+    yield Series("out.cgyro.freq", lambda r: precision.row(r.frequency.view(float)))
+    if case["BOX_SIZE"] == 1:
+        for index, name in enumerate(_FIELDS[: case.integer("N_FIELD")]):
+            yield Series(f"bin.cgyro.{name}b", field(index), 2 * precision.real_bytes * points)
+    if case["H_PRINT_FLAG"] == 1:
+        yield Series("bin.cgyro.hb", distribution, 8 * points * grid.n_velocity)
+
+
+def _present(values: Complex | None) -> Complex:
+    assert values is not None, "the record lacks what its case asks to print"
+    return values
+
+
+def _timing_row(columns: tuple[str, ...], seconds: dict[str, float]) -> str:
+    totals = dict.fromkeys(columns, 0.0) | {"TOTAL": sum(seconds.values())}
+    for phase, spent in seconds.items():
+        if _COLUMN_OF_PHASE[phase] in totals:
+            totals[_COLUMN_OF_PHASE[phase]] += spent
+    return " ".join(f"{totals[column]:10.3f}" for column in columns) + "\n"
+
+
+def enabled_series(model: Model) -> Iterator[Series]:
+    """In the order of writing. Readers count the rows of the time file, so it comes last."""
+    if model.case["SILENT_FLAG"] == 1:
+        return
+    precision, time_step = Precision(model.case), model.case["DELTA_T"]
+    yield from _flux_series(model, precision)
+    yield from _spectrum_series(model, precision)
+    if model.grid.n_toroidal == 1:
+        yield from _single_mode_series(model, precision)
+    else:
+        size = 2 * precision.real_bytes * model.grid.n_toroidal
+        yield Series("bin.cgyro.freq", lambda r: precision.binary(r.frequency), size)
+    yield Series(
+        TIMING_FILE, lambda r: _timing_row(_RUN_COLUMNS, r.seconds), None, _TIMING_HEADER_LINES
+    )
+    yield Series(
+        TIME_FILE, lambda r: precision.row([r.time, r.field_error, r.step_error, time_step])
+    )
+
+
+class TimeSeries:
+    """The first `records` records of a folder's series, to be continued. Making it only reads."""
+
+    def __init__(self, folder: Path, model: Model, records: int) -> None:
+        self.records = records
+        self._folder = folder
+        self._series = list(enabled_series(model))
+        self._lengths = [self._length_of_records(series) for series in self._series]
+
+    def _length_of_records(self, series: Series) -> int:
+        if self.records == 0:
+            return 0
+        path = self._folder / series.name
+        if path.exists() and series.record_bytes is not None:
+            if path.stat().st_size >= self.records * series.record_bytes:
+                return self.records * series.record_bytes
+        elif path.exists():
+            wanted = series.header_lines + self.records
+            with path.open("rb") as file:
+                lengths = [len(line) for line in islice(file, wanted) if line.endswith(b"\n")]
+            if len(lengths) == wanted:
+                return sum(lengths)
+        raise InputError(
+            f"{path}: has fewer than the {self.records} records that the checkpoint counts; "
+            "restore the file, or start again with --fresh"
+        )
+
+    def start(self, setup_seconds: dict[str, float]) -> None:
+        """Drop the records after the checkpoint, since they are about to be computed again."""
+        self._cut_back()
+        if self.records == 0 and self._series:
+            setup, run = (
+                " ".join(f"{c:>10}" for c in names) for names in (_SETUP_COLUMNS, _RUN_COLUMNS)
+            )
+            row = _timing_row(_SETUP_COLUMNS, setup_seconds)
+            header = f"Setup time\n{setup}\n{row}Run time\n{run}\n"
+            replace_file(self._folder / TIMING_FILE, header)
+            self._lengths[[series.name for series in self._series].index(TIMING_FILE)] = len(header)
+
+    def append(self, record: Record) -> None:
+        """All series gain the record, or none does."""
+        contents = [series.encode(record) for series in self._series]
+        try:
+            for series, content in zip(self._series, contents, strict=True):
+                append_to_file(self._folder / series.name, content)
+        except BaseException:
+            with suppress(OSError):
+                self._cut_back()
+            raise
+        self._lengths = [
+            n + len(content) for n, content in zip(self._lengths, contents, strict=True)
+        ]
+        self.records += 1
+
+    def sync(self) -> None:
+        """A checkpoint must not count records that a power cut could lose."""
+        for series in self._series:
+            with (self._folder / series.name).open("ab") as file:
+                os.fsync(file.fileno())
+
+    def _cut_back(self) -> None:
+        for series, length in reversed(list(zip(self._series, self._lengths, strict=True))):
+            with (self._folder / series.name).open("ab") as file:
+                file.truncate(length)

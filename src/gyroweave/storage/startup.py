@@ -1,0 +1,120 @@
+"""The files that describe a case, written at the start of each launch."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from gyroweave.case import Case
+from gyroweave.case.keys import COSINE_HARMONICS, SINE_HARMONICS
+from gyroweave.model import Model
+from gyroweave.model.linear import filter_symbol
+from gyroweave.storage.ballooning import ballooning_angle
+from gyroweave.storage.files import Precision, replace_file
+
+RESOLVED_INPUT = "input.cgyro.gen"
+
+
+def write_startup_files(folder: Path, model: Model) -> None:
+    contents: dict[str, str | bytes] = {
+        RESOLVED_INPUT: resolved_input(model.case),
+        "out.cgyro.egrid": _energy_grid(model),
+    }
+    if model.case["SILENT_FLAG"] == 0:
+        contents["out.cgyro.grids"] = _grids(model)
+        contents["out.cgyro.equilibrium"] = _equilibrium(model)
+        contents["out.cgyro.rotation"] = _rotation(model)
+        contents["bin.cgyro.geo"] = _geometry(model)
+    for name, content in contents.items():
+        replace_file(folder / name, content)
+
+
+def resolved_input(case: Case) -> str:
+    return "".join(f"{case.spelling(name)}  {name}\n" for name in case)
+
+
+def read_resolved_input(folder: Path) -> dict[str, str]:
+    """The value text of each key as the last launch had it, if that is known."""
+    path = folder / RESOLVED_INPUT
+    lines = path.read_text(encoding="utf-8", errors="replace").splitlines() if path.exists() else []
+    return {words[-1]: words[0] for words in map(str.split, lines) if len(words) > 1}
+
+
+def _energy_grid(model: Model) -> str:
+    velocity = model.velocity
+    rows = list(np.stack([velocity.energy, velocity.speed_weight], axis=1))
+    for row in velocity.top_speed * velocity.d_speed:
+        rows.extend(row[first : first + 5] for first in range(0, row.size, 5))
+    return "".join("".join(f"{value:24.16E}" for value in row) + "\n" for row in rows)
+
+
+def _grids(model: Model) -> str:
+    case, modes, rho = model.case, model.modes, model.plasma.rho
+    n_toroidal, n_radial = modes.shape
+    sizes = ("N_TOROIDAL", "N_SPECIES", "N_FIELD", "N_RADIAL", "N_THETA", "N_ENERGY", "N_XI")
+    binormal_phase = math.pi * np.arange(n_toroidal) / n_toroidal
+    radial_phase = 2 * math.pi * modes.p[: n_radial // 2 * 2] / n_radial
+    values = [
+        *(case.integer(name) for name in (*sizes, "BOX_SIZE")),
+        modes.box_length / rho,
+        case.integer("N_GLOBAL"),
+        case.integer("THETA_PLOT"),
+        *modes.p.tolist(),
+        *model.geometry.theta,
+        *model.velocity.energy,
+        *model.velocity.pitch,
+        *ballooning_angle(model).ravel(),
+        *(modes.k_theta * rho),
+        *filter_symbol(case.integer("NUP_ALPHA"), binormal_phase),
+        *filter_symbol(case.integer("NUP_RADIAL"), radial_phase),
+    ]
+    lines = [
+        f"{value:4d}" if isinstance(value, int) else f"{value + 0.0:13.6E}" for value in values
+    ]
+    return "\n".join([*lines, *[""] * (n_radial == 1), f"{case.integer('HIPREC_FLAG')}\n"])
+
+
+def _equilibrium(model: Model) -> str:
+    case, plasma = model.case, model.plasma
+    asymmetry = 1 - case["UDSYMMETRY_FLAG"]
+    shape = ("S", "SHIFT", "KAPPA", "S_KAPPA", "DELTA", "S_DELTA", "ZETA", "S_ZETA")
+    species = [
+        *(plasma.charge, plasma.mass, plasma.density, plasma.temperature),
+        *(plasma.density_gradient, plasma.temperature_gradient, plasma.collision_rate),
+    ]
+    values = [
+        *(case["RMIN"], case["RMAJ"], plasma.q),
+        *(case[name] for name in shape),
+        *(asymmetry * case[name] for name in ("ZMAG", "DZMAG")),
+        *(case[f"SHAPE_{s}SIN{m}"] for m in SINE_HARMONICS for s in ("", "S_")),
+        *(asymmetry * case[f"SHAPE_{s}COS{m}"] for m in COSINE_HARMONICS for s in ("", "S_")),
+        *(plasma.rho, case["KY"], case["BETAE_UNIT"], plasma.beta_star),
+        *(case[name] for name in ("LAMBDA_STAR", "GAMMA_E", "GAMMA_P", "MACH")),
+        *(0.0, 0.0, model.geometry.toroidal_field_at_centre),
+        *[0.0] * 8,  # physical units, which need experimental profiles
+        *np.transpose(species).ravel(),
+        *[0.0] * (2 * model.grid.n_species + 1),  # profile curvature
+        plasma.z_eff,
+    ]
+    return Precision(case).column(values) + f"{case.integer('HIPREC_FLAG')}\n"
+
+
+def _rotation(model: Model) -> str:
+    """Without sonic rotation the densities are uniform on the surface."""
+    plasma = model.plasma
+    densities = np.repeat(plasma.density, model.grid.n_theta)
+    values = [*np.ones(model.grid.n_species), *plasma.density_gradient, *densities]
+    return Precision(model.case).column(values)
+
+
+def _geometry(model: Model) -> bytes:
+    g, grid = model.geometry, model.grid
+    first_species = (g.streaming, g.trapping, g.drift_radial, g.drift_binormal, g.drift_pressure)
+    rows = [
+        *(g.theta, g.metric.g_theta, g.metric.b),
+        *(coefficient[:, 0] for coefficient in first_species),
+        *np.zeros((3, grid.n_theta)),  # the Coriolis drifts and the drive by sheared flow
+        [g.k_perp(plane)[0, grid.n_radial // 2] for plane in range(grid.n_theta)],
+        g.metric.integrated_shear,
+    ]
+    return Precision(model.case).binary(np.array(rows))

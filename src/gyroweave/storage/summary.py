@@ -1,0 +1,70 @@
+"""`summary.json`: how the last launch in a folder stands."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from gyroweave.storage.files import replace_file
+
+SUMMARY_FILE = "summary.json"
+SCHEMA = 1
+
+
+class Status(StrEnum):
+    RUNNING = "running"  # or killed without warning
+    FINISHED = "finished"
+    CONVERGED = "converged"
+    STABLE = "stable"
+    UNCONVERGED = "unconverged"
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a checkpoint stands, in more detail than CGYRO's tag has room for."""
+
+    time: float = 0.0
+    steps: int = 0
+    records: int = 0
+    launch_start: float = 0.0  # MAX_TIME counts from here; equals `time` once a launch is complete
+
+
+@dataclass(frozen=True)
+class Summary:
+    status: Status
+    time: float
+    steps: int  # of all launches that we know of
+    records: int
+    version: str
+    backend: str
+    threads: int
+    omega: float | None = None
+    gamma: float | None = None
+    error: str | None = None
+    setup_seconds: float = 0.0
+    seconds_per_step: float | None = None
+    peak_memory_bytes: int = 0
+    phases: dict[str, float] = field(default_factory=dict)
+    checkpoint: Position | None = None
+
+    def to_json(self) -> str:
+        known = {name: value for name, value in asdict(self).items() if value is not None}
+        return json.dumps({"schema": SCHEMA, **known}, indent=2, allow_nan=False)
+
+    def write(self, folder: Path) -> None:
+        replace_file(folder / SUMMARY_FILE, self.to_json() + "\n")
+
+
+def read_progress(folder: Path) -> tuple[Status | None, Position | None]:
+    """The status and checkpoint in a folder's summary. CGYRO's files decide where it has none."""
+    try:
+        stored = json.loads((folder / SUMMARY_FILE).read_bytes())
+        status, at = Status(stored["status"]), stored.get("checkpoint")
+        if at is None:
+            return status, None
+        times = float(at["time"]), float(at["launch_start"])
+        return status, Position(times[0], int(at["steps"]), int(at["records"]), times[1])
+    except (OSError, ValueError, LookupError, TypeError, OverflowError):
+        return None, None
