@@ -41,7 +41,9 @@ class Attributes {
     explicit Attributes(nb::handle object) : object_(nb::borrow(object)) {}
 
     Index integer(const char* name) const { return nb::cast<Index>(object_.attr(name)); }
-    Index length(const char* name) const { return nb::cast<Index>(object_.attr(name).attr("size")); }
+    Index length(const char* name) const {
+        return nb::cast<Index>(object_.attr(name).attr("size"));
+    }
 
     template <class Item, class Element = Real>
     const Item* array(const char* name, Index count) {

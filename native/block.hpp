@@ -110,6 +110,10 @@ class Potential {
         if constexpr (NField > 2) prefetch(disc_ + first, count);
     }
 
+    GYROWEAVE_INLINE void prefetch_fields(Index first, Index count) const {
+        for (const Scalar* field : field_) prefetch(field + first, count);
+    }
+
   private:
     const GroupCoefficients& coefficients_;
     const Vec *ring_, *disc_;

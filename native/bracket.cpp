@@ -4,6 +4,40 @@
 
 namespace gyroweave::inline GYROWEAVE_ISA {
 
+namespace {
+
+// Up to here the direct convolution in n measures faster than the transforms in y.
+constexpr Index kMostDirectHarmonics = 14;
+
+// Im(conj(∇h) ∇Ψ), which is the bracket.
+GYROWEAVE_INLINE Vec cross(Complex h, Complex psi) { return h.re * psi.im - h.im * psi.re; }
+
+// Twice the harmonics first, ..., first + Count - 1 of Im(conj(∇h) ∇Ψ).
+template <int Count>
+GYROWEAVE_INLINE void correlate(Complex* out, Index stride, const Gradients* column, Index first,
+                                Index size) {
+    Complex sums[Count];
+    const auto add = [&](auto count, const Gradients* at) {
+        // Hides the overlap between turns, or GCC spills the sums to keep loads in registers.
+        asm("" : "+r"(at));
+        const Gradients a = *at;
+        unrolled<count()>([&](int i) {
+            const Gradients& b = at[first + i];
+            Vec &re = sums[i].re, &im = sums[i].im;
+            re = re + a.h.re * b.psi.im - a.h.im * b.psi.re - a.psi.re * b.h.im + a.psi.im * b.h.re;
+            im = im - a.h.re * b.psi.re - a.h.im * b.psi.im + a.psi.re * b.h.re + a.psi.im * b.h.im;
+        });
+    };
+    const Gradients* const tail = column + size - first - (Count - 1);
+#pragma GCC unroll 1
+    for (; column != tail; ++column) add(std::integral_constant<int, Count>{}, column);
+    unrolled<Count - 1>(
+        [&](auto i) { add(std::integral_constant<int, Count - 1 - i>{}, tail + i); });
+    unrolled<Count>([&](int i) { out[i * stride] = sums[i]; });
+}
+
+}  // namespace
+
 Bracket::Bracket(const Block& block, const ModeCoefficients* mode_table)
     : block_(block),
       mode_table_(mode_table),
@@ -12,21 +46,22 @@ Bracket::Bracket(const Block& block, const ModeCoefficients* mode_table)
       pitch_(radial_.points() + 1),
       h_rows_(2 * binormal_.third() * pitch_),
       psi_rows_(h_rows_.size()),
-      spectrum_(2 * radial_.third()),
-      columns_(4 * binormal_.points()) {}
+      columns_(4 * binormal_.points()),
+      gradients_(2 * block.n_toroidal) {}
 
 template <class Spectrum>
 [[gnu::flatten]] void Bracket::gradient_to_rows(Complex* rows, const Spectrum& spectrum) {
     const Index m = radial_.third(), n_radial = block_.n_radial;
-    Complex* const stored = spectrum_.data() + m - n_radial / 2;
+    const Index zero = n_radial / 2;
     for (Index n = 0; n < block_.n_toroidal; ++n) {
-        for (Index i = 0; i < n_radial; ++i) stored[i] = spectrum(n * n_radial + i);
         Complex *const row = rows + 2 * n * pitch_, *const mirror_row = row + pitch_;
-        const Real harmonic = static_cast<Real>(n);
-        for (Index j = 0; j < m; ++j) {
-            const Complex upper = spectrum_[m + j], lower = spectrum_[j];
-            const Complex upper_dx = times_i(static_cast<Real>(j) * upper);
-            const Complex lower_dx = times_i(static_cast<Real>(j - m) * lower);
+        const Vec harmonic = Vec{} + static_cast<Real>(n), third = Vec{} + static_cast<Real>(m);
+        const Index centre = n * n_radial + zero;
+        Vec p{};
+        for (Index j = 0; j < m; ++j, p += 1) {
+            const Complex upper = zero + j < n_radial ? spectrum(centre + j) : Complex{};
+            const Complex lower = zero + j >= m ? spectrum(centre + j - m) : Complex{};
+            const Complex upper_dx = times_i(p * upper), lower_dx = times_i((p - third) * lower);
             radial_.spread(row, j, upper_dx - harmonic * upper, lower_dx - harmonic * lower);
             if (n == 0) continue;
             radial_.spread(mirror_row, j, upper_dx + harmonic * upper, lower_dx + harmonic * lower);
@@ -54,7 +89,6 @@ GYROWEAVE_INLINE void Bracket::rows_to_column(Complex* column, const Complex* ro
         rows_to_column(product + (2 * side + 1) * points, psi_rows_.data() + x + side);
     }
     binormal_.to_points(product, 4);
-    const auto cross = [](Complex h, Complex psi) { return h.re * psi.im - h.im * psi.re; };
     for (Index y = 0; y < points; ++y) {
         const Complex* at = product + y;
         product[y] = {cross(at[0], at[points]), cross(at[2 * points], at[3 * points])};
@@ -75,9 +109,39 @@ GYROWEAVE_INLINE void Bracket::rows_to_column(Complex* column, const Complex* ro
     }
 }
 
+[[gnu::flatten]] void Bracket::convolve_column(Index x) {
+    const Index zero = block_.n_toroidal - 1, size = 2 * zero + 1, pitch = pitch_;
+    Complex* const rows = h_rows_.data() + x;
+    const Complex* const psi_rows = psi_rows_.data() + x;
+    Gradients* const column = gradients_.data();
+    column[zero] = {{rows[0].re, Vec{}}, {psi_rows[0].re, Vec{}}};
+    Vec zonal{};
+    for (Index n = 1, at = 2 * pitch; n <= zero; ++n, at += 2 * pitch) {
+        const Gradients up{rows[at], psi_rows[at]},
+            down{conj(rows[at + pitch]), conj(psi_rows[at + pitch])};
+        column[zero + n] = up;
+        column[zero - n] = down;
+        zonal += cross(up.h, up.psi) + cross(down.h, down.psi);
+    }
+    rows[0] = {2 * zonal, Vec{}};
+    for (Index n = 1; n <= zero; n += 4) {
+        dispatch<4, 3, 2, 1>(std::min<Index>(4, zero + 1 - n), [&](auto count) {
+            correlate<count()>(rows + 2 * n * pitch, 2 * pitch, column, n, size);
+        });
+    }
+}
+
+void Bracket::multiply_rows(Index x) {
+    if (block_.n_toroidal > kMostDirectHarmonics) return multiply_columns(x);
+    convolve_column(x);
+    convolve_column(x + 1);
+}
+
 [[gnu::flatten]] void Bracket::rows_to_result(const StageArguments& stage, Index offset, int sign) {
     const Index m = radial_.third(), n_radial = block_.n_radial, zero = n_radial / 2;
-    const Real scale = stage.weight / static_cast<Real>(2 * radial_.points() * binormal_.points());
+    const Index summed =
+        radial_.points() * (block_.n_toroidal > kMostDirectHarmonics ? binormal_.points() : 1);
+    const Real scale = stage.weight / static_cast<Real>(2 * summed);
     const std::span<const Term> terms = stage.terms;
     Cell* const out = stage.out;
     const auto store = [&](Index mode, Complex value) {
@@ -125,7 +189,7 @@ void Bracket::apply_with_fields(const StageArguments& stage, Index plane, Index 
                 prefetch(stage.state + block_.offset(next_plane, group) + first, count);
                 next_potential.prefetch_modes(first, count);
             }
-            multiply_columns(x);
+            multiply_rows(x);
         }
         rows_to_result(stage, offset, sign);
     }

@@ -17,6 +17,10 @@ struct StageArguments {
     const Scalar* fields;
 };
 
+struct Gradients {
+    Complex h, psi;
+};
+
 // Holds its own workspace, so each thread needs one.
 //
 // The gradient of a real f is carried as the one complex field ∂x f + i ∂y f. After the radial
@@ -36,6 +40,8 @@ class Bracket {
     void gradient_to_rows(Complex* rows, const Spectrum& spectrum);
     void rows_to_column(Complex* column, const Complex* rows) const;
     void multiply_columns(Index x);
+    void convolve_column(Index x);
+    void multiply_rows(Index x);
     void rows_to_result(const StageArguments& stage, Index offset, int sign);
 
     const Block& block_;
@@ -43,8 +49,8 @@ class Bracket {
     PaddedFft radial_, binormal_;
     Index pitch_;                             // odd, so that a column spreads over the cache sets
     std::vector<Complex> h_rows_, psi_rows_;  // [n][∓n][x]; the product replaces the rows of h
-    std::vector<Complex> spectrum_;           // one row of modes, padded with zeros
     std::vector<Complex> columns_;            // ∇h and ∇Ψ at two neighbouring x
+    std::vector<Gradients> gradients_;  // their harmonics at one x, for the direct convolution
 };
 
 }  // namespace gyroweave::inline GYROWEAVE_ISA

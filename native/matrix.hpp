@@ -35,6 +35,7 @@ class Matrix {
   private:
     // The sums of a panel fill three quarters of the registers.
     static constexpr int kPanelRows = 3 * kVectorRegisters / 8;
+    static constexpr Index kPrefetchDistance = 256;  // with few modes, matrices stream from afar
 
     template <bool Add>
     void product(Complex* out, const Complex* in, Index stride) const {
@@ -55,6 +56,7 @@ class Matrix {
         unrolled<Rows>([&](int row) { sums[row] = Add ? out[(first + row) * stride] : Complex{}; });
         for (Index column = 0; column < size_; ++column, entries += Rows, in += stride) {
             const Complex x = *in;
+            __builtin_prefetch(entries + kPrefetchDistance);
             unrolled<Rows>([&](int row) { sums[row] += entries[row] * x; });
         }
         unrolled<Rows>([&](int row) { out[(first + row) * stride] = sums[row]; });

@@ -39,6 +39,15 @@ struct Scalar {
 
 struct Complex {
     Vec re, im;
+
+    GYROWEAVE_INLINE Complex() : re{}, im{} {}
+    GYROWEAVE_INLINE Complex(Vec real, Vec imaginary) : re(real), im(imaginary) {}
+    // Spelled out, because GCC copies a plain struct in 16-byte pieces, which stalls the next load.
+    GYROWEAVE_INLINE Complex(const Complex& other) : re(other.re), im(other.im) {}
+    GYROWEAVE_INLINE Complex& operator=(const Complex& other) {
+        re = other.re, im = other.im;
+        return *this;
+    }
 };
 
 GYROWEAVE_INLINE Complex operator+(Complex a, Complex b) { return {a.re + b.re, a.im + b.im}; }

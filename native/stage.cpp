@@ -22,7 +22,7 @@ class Sweep {
           const StageArguments& stage, Index group)
         : block_(block), stencil_(stencil), mode_table_(mode_table), stage_(stage), group_(group) {}
 
-    [[gnu::flatten]] void run(Index first_plane, Index end_plane) {
+    void run(Index first_plane, Index end_plane) {
         for (Index first = 0; first < block_.modes(); first += kChunk) {
             const Index count = std::min(kChunk, block_.modes() - first);
             for (Index j = first_plane - HalfWidth; j < end_plane + HalfWidth; ++j) {
@@ -40,7 +40,7 @@ class Sweep {
     Streamed* window(Index plane) { return window_[(plane + kWindow) % kWindow]; }
 
     template <bool Linked>
-    void enter_window(Index j, Index first, Index count) {
+    [[gnu::flatten, gnu::noinline]] void enter_window(Index j, Index first, Index count) {
         const auto [plane, turns] = stencil_.neighbours[j + HalfWidth];
         const GroupCoefficients& c = block_.coefficients(plane, group_);
         const Potential<NField> potential(block_, stage_.fields, plane, group_);
@@ -50,6 +50,11 @@ class Sweep {
         const Index link = (turns + 1) * block_.modes() + first;
         Streamed* const streamed = window(j);
         const bool more = first + 2 * kChunk <= block_.modes();
+
+        if (!Linked && more) {
+            potential.prefetch_fields(first + kChunk, kChunk);
+            prefetch(correction + first + kChunk, kChunk);
+        }
 
         for (Index i = 0; i < count; ++i) {
             const Index mode = Linked ? stencil_.link_mode[link + i] : first + i;
@@ -78,7 +83,7 @@ class Sweep {
         }
     }
 
-    void update(Index plane, Index first, Index count) {
+    [[gnu::flatten, gnu::noinline]] void update(Index plane, Index first, Index count) {
         const GroupCoefficients& c = block_.coefficients(plane, group_);
         const Potential<NField> potential(block_, stage_.fields, plane, group_);
         const Index offset = block_.offset(plane, group_);
@@ -162,7 +167,7 @@ double Stage::run(const StageArguments& stage) {
     std::ranges::fill(seconds_, Seconds{});
 
     pool_.parallel_for(block_.groups * segments, [&](Index task, int thread) {
-        const Index group = task / segments, segment = task % segments;
+        const Index segment = task / block_.groups, group = task % block_.groups;
         const Index first = block_.planes * segment / segments;
         const Index end = block_.planes * (segment + 1) / segments;
         const auto sweep = [&] {

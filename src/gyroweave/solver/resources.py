@@ -65,14 +65,14 @@ def memory_needed(model: Model, backend: str, threads: int) -> dict[str, int]:
 def memory_available() -> int:
     """Free memory, within the limits of a batch system, a container or `ulimit -v`."""
     process = psutil.Process().memory_info()
-    limits = [psutil.virtual_memory().available + process.rss, *_control_group_limits()]
+    limits = [psutil.virtual_memory().available + process.rss, *control_group_limits()]
     address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
     if address_space != resource.RLIM_INFINITY:
         limits.append(address_space - process.vms + process.rss)
     return int(min(limits))
 
 
-def _control_group_limits(
+def control_group_limits(
     membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
 ) -> Iterator[int]:
     lines = membership.read_text().splitlines() if membership.exists() else []

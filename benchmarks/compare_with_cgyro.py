@@ -1,0 +1,178 @@
+"""Times gyroweave beside CGYRO, and measures the peak memory of both.
+
+    python benchmarks/compare_with_cgyro.py --cgyro 'cgyro -e . -n {ranks} -nomp {threads}' DIR...
+
+Each DIR holds an input.cgyro, and is only read. Both programs make the same whole run in a scratch
+folder, output included. CGYRO runs once with a rank on each core and once with a thread on each,
+and the faster counts. A time is reported only if the two agree on the fluxes' checksum.
+"""
+
+import json
+import os
+import platform
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import psutil
+import typer
+
+import gyroweave
+from gyroweave import Case
+from gyroweave.case.keys import KEYS
+
+AGREEMENT = 1e-6
+SAMPLE_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds_per_step: float
+    setup_seconds: float
+    peak_memory_bytes: int
+    checksums: list[float]
+
+
+@dataclass(frozen=True)
+class Result:
+    """The median times and the largest memory over the repeats."""
+
+    case: str
+    program: str
+    seconds_per_step: float
+    seconds_per_step_range: tuple[float, float]
+    setup_seconds: float
+    peak_memory_bytes: int
+
+
+def run_and_watch_memory(command: list[str], folder: Path, threads: int) -> int:
+    """The peak of the resident memory, summed over the command's processes."""
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
+    peak = 0
+    with (folder / "log").open("w") as log:
+        process = psutil.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            time.sleep(SAMPLE_SECONDS)
+    info = folder / "out.cgyro.info"
+    # CGYRO exits with 0 after an error, so its last line decides.
+    if process.returncode or not info.exists() or "EXIT: (CGYRO)" not in info.read_text():
+        reports = [path.read_text()[-1000:] for path in (folder / "log", info) if path.exists()]
+        raise SystemExit("\n".join([f"{shlex.join(command)} failed:", *reports]))
+    return peak
+
+
+def measure(command: list[str], case: Case, threads: int) -> Measurement:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        changed = [key for key in case if case[key] != KEYS[key].default]
+        (folder / "input.cgyro").write_text("".join(f"{key}={case[key]}\n" for key in changed))
+        peak = run_and_watch_memory(command, folder, threads)
+        if (summary := folder / "summary.json").exists():  # exact, where sampling could miss it
+            peak = max(peak, json.loads(summary.read_text())["peak_memory_bytes"])
+        timing = (folder / "out.cgyro.timing").read_text().splitlines()
+        totals = [float(line.split()[-1]) for line in timing[5:]]
+        if len(totals) < 2:
+            raise SystemExit(f"{case.source}: needs at least two records; raise MAX_TIME")
+        return Measurement(
+            # The first record is the warm-up.
+            seconds_per_step=statistics.mean(totals[1:]) / case["PRINT_STEP"],
+            setup_seconds=sum(map(float, timing[2].split())),
+            peak_memory_bytes=peak,
+            checksums=np.loadtxt(folder / "out.cgyro.prec").tolist(),
+        )
+
+
+def compare(folder: Path, cgyro: str | None, cores: int, repeats: int, steps: int) -> list[Result]:
+    case = Case.read(folder)
+    if steps:
+        case = case.replace(PRINT_STEP=steps, MAX_TIME=2 * steps * case["DELTA_T"])
+    ours = [sys.executable, "-m", "gyroweave", "run", ".", "--threads", str(cores)]
+    programs = {"gyroweave": (ours, case, cores)}
+    for ranks, threads in [(cores, 1), (1, cores)] if cgyro else []:
+        command = [word.format(ranks=ranks, threads=threads) for word in shlex.split(cgyro or "")]
+        modes = case.grid.n_toroidal
+        splits = {modes} if modes % ranks else {modes, modes // ranks}
+        for split in sorted(splits):
+            label = f"CGYRO, {ranks} x {threads} threads, {split} modes a rank"
+            programs[label] = (command, case.replace(TOROIDALS_PER_PROC=split), threads)
+
+    runs: dict[str, list[Measurement]] = {label: [] for label in programs}
+    for _ in range(repeats):  # interleaved, so that a drifting machine affects all alike
+        for label, program in programs.items():
+            runs[label].append(latest := measure(*program))
+            print(f"{folder.name}: {label}: {latest.seconds_per_step:.4g} s", file=sys.stderr)
+            expected = runs["gyroweave"][0].checksums
+            if not np.allclose(latest.checksums, expected, rtol=AGREEMENT, atol=0):
+                raise SystemExit(f"{folder}: {label} gives {latest.checksums}, not {expected}")
+    return [summarise(folder.name, label, measured) for label, measured in runs.items()]
+
+
+def summarise(case: str, program: str, runs: list[Measurement]) -> Result:
+    times = [run.seconds_per_step for run in runs]
+    return Result(
+        case=case,
+        program=program,
+        seconds_per_step=statistics.median(times),
+        seconds_per_step_range=(min(times), max(times)),
+        setup_seconds=statistics.median(run.setup_seconds for run in runs),
+        peak_memory_bytes=max(run.peak_memory_bytes for run in runs),
+    )
+
+
+def print_table(comparisons: list[list[Result]]) -> None:
+    print("| case | program | ms per step | range | set-up, s | peak, GB | speed-up |")
+    print("|---|---|---|---|---|---|---|")
+    for ours, *peers in comparisons:
+        best = min((peer.seconds_per_step for peer in peers), default=None)
+        for result in (ours, *peers):
+            low, high = (1000 * seconds for seconds in result.seconds_per_step_range)
+            ratio = f"{best / ours.seconds_per_step:.1f}" if best and result is ours else ""
+            print(
+                f"| {result.case} | {result.program} | {1000 * result.seconds_per_step:.4g} "
+                f"| {low:.4g} to {high:.4g} | {result.setup_seconds:.1f} "
+                f"| {result.peak_memory_bytes / 1e9:.2f} | {ratio} |"
+            )
+
+
+def main(
+    folders: Annotated[list[Path], typer.Argument(help="Folders with an input.cgyro.")],
+    cgyro: Annotated[
+        str | None,
+        typer.Option(
+            help="Runs CGYRO in the current folder; {ranks} and {threads} are filled in. "
+            "Without it, gyroweave is measured alone."
+        ),
+    ] = None,
+    cores: Annotated[int, typer.Option(min=1)] = 2,
+    repeats: Annotated[int, typer.Option(min=1)] = 3,
+    steps: Annotated[
+        int, typer.Option(min=0, help="Shorten each case to two records of this many steps.")
+    ] = 0,
+    as_json: Annotated[bool, typer.Option("--json")] = False,
+) -> None:
+    """Time gyroweave beside a CGYRO that was built elsewhere."""
+    try:
+        comparisons = [compare(folder, cgyro, cores, repeats, steps) for folder in folders]
+    except (gyroweave.InputError, OSError) as error:
+        raise SystemExit(str(error)) from error
+    if as_json:
+        results = [asdict(result) for comparison in comparisons for result in comparison]
+        about = {"host": platform.node(), "version": gyroweave.__version__, "cores": cores}
+        print(json.dumps({"schema": 1, **about, "results": results}, indent=2))
+    else:
+        print_table(comparisons)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,139 @@
+"""Whole runs against CGYRO's own results."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import gyroweave
+from gyroweave import Case, InputError
+from gyroweave.model import Model
+from support import REFERENCE, assert_close, needs_reference
+
+pytestmark = needs_reference
+
+CORE = sorted(path.name for path in REFERENCE.glob("cases/core-*"))
+ALSO_SUPPORTED = ["full-collision-switches", "full-diagnostics", "full-zeff"]
+REGRESSION = [f"reg{number:02}" for number in (1, 2, 3, 5, 6, 8, 9, 10, 11, 18, 19)]
+LOGS = {"input.cgyro", "out.cgyro.info", "out.cgyro.version", "out.cgyro.timing"}
+HEADER_BYTES = 16384
+
+
+def run_copy(source, folder, backend="cpu"):
+    shutil.copyfile(source / "input.cgyro", folder / "input.cgyro")
+    return gyroweave.run(folder, backend=backend, threads=2)
+
+
+def numbers(path):
+    return np.array(path.read_text().split(), dtype=float)
+
+
+def compare_binary(ours, theirs, case):
+    if theirs.name == "bin.cgyro.restart":
+        headers = [np.fromfile(path, np.int32, 9).tolist() for path in (ours, theirs)]
+        assert headers[0] == headers[1]
+        states = [np.fromfile(path, complex, offset=HEADER_BYTES) for path in (ours, theirs)]
+        return assert_close(*states, 1e-9, "the state")
+    dtype, tolerance = (float, 1e-9) if case["HIPREC_FLAG"] else (np.float32, 2e-7)
+    actual, expected = np.fromfile(ours, dtype), np.fromfile(theirs, dtype)
+    if theirs.name == "bin.cgyro.geo":
+        actual, expected = actual.reshape(13, -1), expected.reshape(13, -1)
+        for row, pair in enumerate(zip(actual, expected, strict=True)):
+            assert_close(*pair, tolerance, f"row {row} of the geometry")
+    elif theirs.name in ("bin.cgyro.ky_flux", "bin.cgyro.ky_cflux") and case["EXCH_FLAG"]:
+        actual, expected = (x.reshape(-1, 4, case.grid.n_species) for x in (actual, expected))
+        assert_close(actual[:, 3], expected[:, 3], 1e-6, "the exchange")
+        actual, expected = actual[:, :3], expected[:, :3]
+    return assert_close(actual, expected, tolerance, theirs.name)
+
+
+def compare_text(ours, theirs, case):
+    if theirs.name == "input.cgyro.gen":
+        assert ours.read_text() == theirs.read_text()
+        return
+    layouts = [[len(line.split()) for line in p.read_text().splitlines()] for p in (ours, theirs)]
+    assert layouts[0] == layouts[1], theirs.name
+    printed = 2e-9 if case["HIPREC_FLAG"] else 2e-4
+    tolerance = {"out.cgyro.grids": 2e-6, "out.cgyro.prec": 1e-9, "out.cgyro.egrid": 1e-11}
+    actual, expected = numbers(ours), numbers(theirs)
+    if theirs.name == "out.cgyro.time":  # its errors are differences of near-equal numbers
+        np.testing.assert_allclose(actual, expected, rtol=1e-4)
+        actual, expected = actual[::4], expected[::4]
+    relative = tolerance.get(theirs.name, printed)
+    np.testing.assert_allclose(actual, expected, rtol=relative, atol=1e-13, err_msg=theirs.name)
+
+
+def compare_folders(ours, theirs):
+    case = Case.read(theirs)
+    for path in theirs.iterdir():
+        assert (ours / path.name).exists()
+        if path.name not in LOGS:
+            compare = compare_binary if path.name.startswith("bin.") else compare_text
+            compare(ours / path.name, path, case)
+    lines = [(folder / "out.cgyro.info").read_text().splitlines() for folder in (ours, theirs)]
+    matched_by_tools = [line for line in lines[1] if "Ion direction" in line or "EXIT" in line]
+    assert set(matched_by_tools) <= set(lines[0])
+
+
+def test_the_reference_is_complete():
+    assert len(CORE) == 22
+
+
+@pytest.mark.parametrize("backend", ["cpu", "numpy"])
+@pytest.mark.parametrize("name", CORE + ALSO_SUPPORTED)
+def test_every_file_agrees_with_cgyro(name, backend, tmp_path):
+    run_copy(REFERENCE / "cases" / name, tmp_path, backend)
+    compare_folders(tmp_path, REFERENCE / "cases" / name)
+
+
+@pytest.mark.parametrize("name", ["linear", "nonlinear"])
+def test_files_agree_at_default_precision(name, tmp_path):
+    run_copy(REFERENCE / "readers" / name, tmp_path)
+    compare_folders(tmp_path, REFERENCE / "readers" / name)
+
+
+@pytest.mark.parametrize("name", REGRESSION)
+def test_regression_checksums(name, tmp_path):
+    source = REFERENCE / "regression" / name
+    run_copy(source, tmp_path)
+    checksums = [numbers(folder / "out.cgyro.prec") for folder in (tmp_path, source)]
+    np.testing.assert_allclose(*checksums, rtol=1e-6)
+
+
+def test_a_converged_mode_stops_where_cgyro_does(tmp_path):
+    source = REFERENCE / "physics" / "standard-kbm"
+    summary = run_copy(source, tmp_path)
+    expected = np.loadtxt(source / "out.cgyro.freq")
+    assert (summary.status, summary.records) == ("converged", len(expected))
+    np.testing.assert_allclose([summary.omega, summary.gamma], expected[-1], rtol=1e-4)
+
+
+def test_every_other_case_is_refused_by_key_name():
+    supported = {*CORE, *ALSO_SUPPORTED, *REGRESSION}
+    folders = [*REFERENCE.glob("cases/*"), *REFERENCE.glob("regression/*")]
+    others = [folder for folder in folders if folder.name not in supported]
+    assert len(others) == 26
+    for folder in others:
+        with pytest.raises(InputError, match=r"input.cgyro:\d+: [A-Z_]+=\S+ asks for"):
+            Case.read(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("pyro-template", None),
+        ("pyro-ky-scan", None),
+        ("pyro-flow-shear-linear", None),
+        ("pyro-carbon", None),
+        ("pyro-nonlinear-em", "DELTA_T_METHOD"),
+        ("aug-kbm-linear", "ROTATION_MODEL"),
+        ("aug-locpargen", r"Z_2=\S+ must be other than 0"),
+        ("issue-489-adiabatic", "BOX_SIZE=6.96221 must be a whole number"),
+    ],
+)
+def test_public_inputs_are_accepted_or_refused_with_the_cause(name, cause):
+    if cause is None:
+        assert np.isfinite(Model(Case.read(REFERENCE / "wild" / name)).geometry.k_perp(0)).all()
+    else:
+        with pytest.raises(InputError, match=cause):
+            Case.read(REFERENCE / "wild" / name)

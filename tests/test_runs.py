@@ -1,0 +1,261 @@
+"""Whole runs in a folder: their files, continuation, and what is refused."""
+
+import errno
+import itertools
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from gyroweave import Case, InputError, RunError, Simulation, run
+from gyroweave.storage import files, restart, series
+from support import (
+    ADIABATIC,
+    NONLINEAR,
+    assert_close,
+    contents,
+    random_state,
+    small_case,
+    write_input,
+)
+
+ALL_OUTPUT = {
+    **{"N_FIELD": 3, "HIPREC_FLAG": 1, "THETA_PLOT": 3, "EXCH_FLAG": 1, "H_PRINT_FLAG": 1},
+    **{"MOMENT_PRINT_FLAG": 1, "FIELD_PRINT_FLAG": 1, "GFLUX_PRINT_FLAG": 1},
+}
+
+
+def binaries(folder):
+    return {n: data for n, data in contents(folder).items() if n[:4] == "bin." and n[-4:] != ".old"}
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def times(folder):
+    return np.loadtxt(folder / "out.cgyro.time", ndmin=2)[:, 0]
+
+
+def stop_at_step(step):
+    calls = itertools.count(1)
+    return lambda: next(calls) >= step
+
+
+def assert_refused(folder, message, **options):
+    before = contents(folder)
+    with pytest.raises(InputError, match=message):
+        run(folder, **options)
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("keys", [{}, NONLINEAR], ids=["linear", "nonlinear"])
+def test_a_second_launch_adds_max_time_as_if_unbroken(keys, tmp_path):
+    whole = write_input(tmp_path / "whole", keys, ALL_OUTPUT, MAX_TIME=0.16)
+    split = write_input(tmp_path / "split", keys, ALL_OUTPUT)
+    run(whole, threads=1)
+    run(split, threads=2)
+    assert run(split, threads=1).steps == 40
+    assert binaries(split) == binaries(whole)
+    np.testing.assert_allclose(times(split), 0.02 * np.arange(1, 9))
+    assert len((split / "out.cgyro.timing").read_text().splitlines()) == 5 + 8
+    assert "INFO: (CGYRO) Restart data found." in (split / "out.cgyro.info").read_text()
+
+
+def test_an_interrupted_run_is_finished_at_its_original_end(tmp_path):
+    whole, split = (write_input(tmp_path / name, NONLINEAR) for name in ("whole", "split"))
+    run(whole)
+    for steps, total in [(7, 7), (6, 13)]:
+        stopped = run(split, should_stop=stop_at_step(steps))
+        assert (stopped.status, stopped.steps) == ("interrupted", total)
+        assert "EXIT" not in (split / "out.cgyro.info").read_text()
+    assert run(split).status == "finished"
+    assert binaries(split) == binaries(whole)
+    np.testing.assert_array_equal(times(split), times(whole))
+
+
+@pytest.mark.parametrize("step", [8, 18], ids=["before any checkpoint", "after one"])
+def test_a_killed_run_goes_back_to_its_checkpoint(step, tmp_path):
+    whole, killed = (write_input(tmp_path / name, NONLINEAR) for name in ("whole", "killed"))
+    run(whole)
+    due = stop_at_step(step)
+
+    def kill():
+        if due():
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(killed, should_stop=kill)
+    assert summary(killed)["status"] == "running"
+    run(killed)
+    assert binaries(killed) == binaries(whole)
+
+
+def test_a_run_without_our_summary_continues_by_cgyros_rules(tmp_path):
+    run(write_input(tmp_path), should_stop=stop_at_step(10))
+    (tmp_path / "summary.json").unlink()
+    assert run(tmp_path).time == pytest.approx(0.04 + 0.08)
+    assert times(tmp_path).size == 6
+
+
+def test_a_checkpoint_alone_is_a_start_at_time_zero(tmp_path):
+    first, second = (write_input(tmp_path / name) for name in ("first", "second"))
+    run(first)
+    shutil.copy(first / restart.RESTART_FILE, second)
+    run(first)
+    assert run(second).time == pytest.approx(0.08)
+    assert binaries(second)[restart.RESTART_FILE] == binaries(first)[restart.RESTART_FILE]
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize(("harmonics", "velocities"), [(1, 24), (2, 6), (4, 12)])
+def test_checkpoints_are_read_however_cgyros_ranks_blocked_them(
+    order, harmonics, velocities, tmp_path
+):
+    simulation = Simulation(small_case(NONLINEAR, N_TOROIDAL=4))
+    h = random_state(simulation.model, 1)
+    by_species = h.reshape(6, 2, 12, 4, 6).transpose(3, 1, 2, 4, 0)  # n, species, v, p, θ
+    plain = by_species if order == 2 else by_species.swapaxes(1, 2)
+    blocked = plain.reshape(4 // harmonics, harmonics, 24 // velocities, -1).swapaxes(1, 2)
+    header = np.zeros(4096, np.int32)
+    header[:11] = 140974129, 3, 6, 6, 2, 4, 3, 4, order, harmonics, velocities
+    (tmp_path / restart.RESTART_FILE).write_bytes(header.tobytes() + blocked.tobytes())
+    restart.read_restart(tmp_path, simulation.case, simulation.write)
+    np.testing.assert_array_equal(simulation.read(), h)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_the_printed_distribution_gives_back_the_printed_potential(order, tmp_path):
+    run(write_input(tmp_path, H_PRINT_FLAG=1, VELOCITY_ORDER=order, S=-0.7))
+    model = Simulation(Case.read(tmp_path)).model
+    big_h = np.fromfile(tmp_path / "bin.cgyro.hb", np.complex64).reshape(4, 24, 4, 6)[-1]
+    if order == 1:
+        big_h = big_h.reshape(12, 2, 4, 6).swapaxes(0, 1).reshape(24, 4, 6)
+    weights = model.moment_weights(0)[0].ravel()
+    ring = np.array([model.gyroaverage.factors(j)[0][:, ::-1] for j in range(6)])
+    charge = np.einsum("v,jvp,vpj->pj", weights, ring, big_h)
+    phi = np.fromfile(tmp_path / "bin.cgyro.phib", np.complex64).reshape(4, 4, 6)[-1]
+    assert_close(charge / (0.9 / 1.2 + 0.9 / 0.8), phi, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("keys", "status", "last_line"),
+    [
+        ({"FREQ_TOL": 0.01}, "converged", "Linear converged"),
+        ({"MAX_TIME": 5}, "unconverged", "Linear terminated at max time"),
+        ({"MAX_TIME": 5, "FREQ_TOL": 0}, "finished", "Linear terminated at max time"),
+        ({"MAX_TIME": 5, "N_TOROIDAL": 2}, "finished", "Linear terminated at max time"),
+        ({"MAX_TIME": 5, **NONLINEAR, "AMP": 0.01}, "finished", "Normal"),
+        ({"DLNTDR_1": 0, "UP_RADIAL": 10, "PX0": 0.5}, "stable", "Linear terminated at max time"),
+    ],
+)
+def test_the_summary_says_how_the_run_ended(keys, status, last_line, tmp_path):
+    time = {"DELTA_T": 0.05, "MAX_TIME": 2000, "PRINT_STEP": 50, "RESTART_STEP": 1000}
+    run(write_input(tmp_path, ADIABATIC, time, {"DLNTDR_1": 5, "FREQ_TOL": 1e-30}, keys))
+    stored = summary(tmp_path)
+    assert (stored["status"], stored["backend"], stored["schema"]) == (status, "cpu", 1)
+    assert stored["time"] == pytest.approx(0.05 * stored["steps"]) == times(tmp_path)[-1]
+    assert (tmp_path / "out.cgyro.info").read_text().endswith(f"EXIT: (CGYRO) {last_line}\n")
+    assert ("gamma" in stored) == ("N_TOROIDAL" not in keys)
+    if status in ("converged", "stable"):
+        assert (stored["gamma"] < 0) == (status == "stable")
+    for name, data in binaries(tmp_path).items():
+        assert name == restart.RESTART_FILE or np.isfinite(np.frombuffer(data, np.float32)).all()
+
+
+def test_a_failed_run_says_so_and_can_be_tried_again(tmp_path):
+    with pytest.raises(RunError, match="Try DELTA_T"):
+        run(write_input(tmp_path, DELTA_T=0.5, MAX_TIME=50, PRINT_STEP=1, RESTART_STEP=10))
+    assert summary(tmp_path)["status"] == "failed"
+    assert "ERROR: (CGYRO) Integration error" in (tmp_path / "out.cgyro.info").read_text()
+    assert not (tmp_path / restart.RESTART_FILE).exists()
+    assert run(write_input(tmp_path)).records == times(tmp_path).size == 4
+
+
+def test_fresh_discards_results_and_nothing_else(tmp_path):
+    run(write_input(tmp_path, ALL_OUTPUT, NONLINEAR))
+    (tmp_path / "out.cgyro.notes").write_text("mine")
+    clean = write_input(tmp_path / "clean", N_THETA=8)
+    run(clean)
+    run(write_input(tmp_path, N_THETA=8), fresh=True)
+    names = {path.name for path in tmp_path.iterdir()}
+    assert names == {*contents(clean), "out.cgyro.notes", "clean"}
+    assert times(tmp_path).size == 4
+
+
+def test_silent_runs_keep_only_checkpoints_and_logs(tmp_path):
+    run(write_input(tmp_path, SILENT_FLAG=1, RESTART_PRESERVATION_MODE=2))
+    assert run(tmp_path).time == pytest.approx(0.16)
+    assert set(binaries(tmp_path)) == {restart.RESTART_FILE}
+    assert not {"out.cgyro.time", "out.cgyro.info", "bin.cgyro.restart.old"} & set(
+        contents(tmp_path)
+    )
+
+
+def truncate(name, size):
+    return lambda folder: (folder / name).write_bytes((folder / name).read_bytes()[:size])
+
+
+def remove(*names):
+    return lambda folder: [(folder / name).unlink() for name in names]
+
+
+def poison(folder):
+    path = folder / restart.RESTART_FILE
+    path.write_bytes(path.read_bytes()[:-8] + np.float64(np.nan).tobytes())
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: write_input(folder, N_THETA=8), "N_THETA=6, but the input has 8"),
+        (lambda folder: write_input(folder, THETA_PLOT=2), "written with THETA_PLOT=1"),
+        (lambda folder: write_input(folder, HIPREC_FLAG=1), "written with HIPREC_FLAG=0"),
+        (truncate(restart.RESTART_FILE, 20000), "has 20000 bytes instead of"),
+        (truncate(restart.RESTART_FILE, 3), "is not a checkpoint"),
+        (truncate(restart.TAG_FILE, 0), "lacks a record count"),
+        (truncate("bin.cgyro.ky_flux", 30), "fewer than the 4 records"),
+        (truncate("out.cgyro.time", 150), "fewer than the 4 records"),
+        (remove("out.cgyro.prec"), "fewer than the 4 records"),
+        (remove(restart.RESTART_FILE), "but no bin.cgyro.restart"),
+        (remove(restart.TAG_FILE), "no checkpoint to continue"),
+        (remove(restart.TAG_FILE, restart.RESTART_FILE), "no checkpoint to continue"),
+        (poison, "holds NaN"),
+    ],
+)
+def test_what_cannot_be_continued_is_refused_and_left_alone(damage, message, tmp_path):
+    run(write_input(tmp_path))
+    damage(tmp_path)
+    assert_refused(tmp_path, message)
+    assert run(tmp_path, fresh=True).records == 4
+
+
+def test_fresh_keeps_the_results_if_the_new_input_is_bad(tmp_path):
+    run(write_input(tmp_path))
+    assert_refused(write_input(tmp_path, SHIFT=-2), "surfaces cross", fresh=True)
+
+
+def test_a_second_run_in_the_same_folder_is_refused(tmp_path):
+    with files.exclusive_use(write_input(tmp_path)):
+        assert_refused(tmp_path, "another run is using this folder")
+
+
+def test_a_full_disk_leaves_whole_records_that_can_be_continued(tmp_path, monkeypatch):
+    whole, full = (write_input(tmp_path / name, NONLINEAR) for name in ("whole", "full"))
+    run(whole)
+
+    def append(path, content):
+        if path.name == "bin.cgyro.freq" and path.stat().st_size == 3 * len(content):
+            files.append_to_file(path, content[:3])
+            raise OSError(errno.ENOSPC, "No space left on device", str(path))
+        files.append_to_file(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(series, "append_to_file", append)
+        with pytest.raises(RunError, match=r"bin\.cgyro\.freq: No space left on device"):
+            run(full)
+    for name in ("bin.cgyro.ky_flux", "bin.cgyro.freq", "out.cgyro.time"):
+        assert 4 * (full / name).stat().st_size == 3 * (whole / name).stat().st_size
+    run(full)
+    assert binaries(full) == binaries(whole)

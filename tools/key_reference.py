@@ -1,0 +1,28 @@
+"""Prints docs/input-keys.md from the table of keys."""
+
+import sys
+
+from gyroweave.case.keys import MAX_SPECIES, SECTIONS, reference_rows
+
+INTRODUCTION = f"""\
+# Input keys
+
+<!-- Made by: python tools/key_reference.py > docs/input-keys.md -->
+
+These are all the keys of CGYRO's `input.cgyro`, with its defaults. A key whose default has no
+decimal point or exponent takes whole numbers, and `_i` stands for a species from 1 to {MAX_SPECIES}.
+[Input](input.md) gives the syntax and the values that ask for physics which gyroweave refuses.
+"""
+
+
+def key_reference() -> str:
+    lines = [INTRODUCTION]
+    for title, keys in SECTIONS.items():
+        lines += [f"## {title}", "", "| key | default | allowed | meaning |", "|---|---|---|---|"]
+        lines += [f"| {' | '.join(row)} |" for row in reference_rows(keys)]
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(key_reference().encode())
