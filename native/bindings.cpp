@@ -133,12 +133,15 @@ class Kernels {
     }
 
     void project(ComplexArray out, Array<Real> h, ComplexArray fields, Array<Real> weights,
-                 Array<Index> bessel, Index first_plane, Index planes) {
+                 Array<Index> bessel, Array<Real> taps, Index first_plane, Index planes) {
         const auto count = static_cast<Index>(bessel.size());
         require(count <= kMaxProjections, "too many projections");
+        require(taps.size() % 2 == 1, "the taps have no centre");
         require(first_plane >= 0 && first_plane + planes <= block_.planes, "no such planes");
-        const Projections projections{
-            count, view<Vec>(weights, 2 * count * block_.groups, "weights"), bessel.data()};
+        const Projections projections{count,
+                                      view<Vec>(weights, 2 * count * block_.groups, "weights"),
+                                      bessel.data(),
+                                      {taps.data(), taps.size()}};
         Scalar* const sums =
             view<Scalar>(out, count * block_.n_species * planes * block_.modes(), "projections");
         const Cell* const cells = state(h);
@@ -232,7 +235,7 @@ void define_module(nb::module_& module) {
         .def("stage", &Kernels::stage, out, terms, nb::arg("weight"), h, fields)
         .def("moments", &Kernels::moments, out, h)
         .def("project", &Kernels::project, out, h, fields, nb::arg("weights"), nb::arg("bessel"),
-             nb::arg("first_plane"), nb::arg("planes"))
+             nb::arg("taps"), nb::arg("first_plane"), nb::arg("planes"))
         .def("norm", &Kernels::norm, terms)
         .def("set_propagator", &Kernels::set_propagator, nb::arg("plane"), nb::arg("propagator"))
         .def("collide", &Kernels::collide, h, fields);

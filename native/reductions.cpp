@@ -57,6 +57,20 @@ template <int NField>
     }
 }
 
+template <int NField>
+Cell filtered_big_h(const Potential<NField>& potential, const Cell* h, Index mode, Index n_radial,
+                    std::span<const Real> taps) {
+    const Index reach = std::ssize(taps) / 2, p = mode % n_radial;
+    Cell sum{};
+    for (Index shift = std::max(-reach, -p); shift <= std::min(reach, n_radial - 1 - p); ++shift) {
+        if (const Real tap = taps[reach + shift]; tap != 0) {
+            const Cell big_h = potential.non_adiabatic(h[mode + shift], mode + shift);
+            for (const int sign : {kPlus, kMinus}) sum.sign[sign] += tap * big_h.sign[sign];
+        }
+    }
+    return sum;
+}
+
 }  // namespace
 
 Reductions::Reductions(const Block& block, ThreadPool& pool)
@@ -84,7 +98,8 @@ void Reductions::project(Scalar* out, const Cell* state, const Scalar* fields,
             const Cell* const h = state + block_.offset(plane, group);
             const Vec* const weights = projections.weights + 2 * group * projections.count;
             for (Index i = 0; i < count; ++i) {
-                const Cell big_h = potential.non_adiabatic(h[first + i], first + i);
+                const Cell big_h =
+                    filtered_big_h(potential, h, first + i, block_.n_radial, projections.taps);
                 const Vec bessel[] = {potential.ring(first + i), potential.disc(first + i)};
                 for (Index k = 0; k < projections.count; ++k) {
                     sums[i][k] +=

@@ -12,8 +12,9 @@ inline constexpr Index kMaxProjections = 16;
 
 struct Projections {
     Index count;
-    const Vec* weights;   // [group][projection][sign]
-    const Index* bessel;  // [projection]: 0 for the ring average, 1 for the disc
+    const Vec* weights;          // [group][projection][sign]
+    const Index* bessel;         // [projection]: 0 for the ring average, 1 for the disc
+    std::span<const Real> taps;  // H is first replaced by Σ_i taps[i] H(p + i - taps.size() / 2)
 };
 
 class Reductions {

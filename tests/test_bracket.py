@@ -5,9 +5,6 @@ import itertools
 
 import numpy as np
 import pytest
-
-from gyroweave.backends import Part
-from gyroweave.model import Model
 from support import (
     ADIABATIC,
     ALL_VARIANTS,
@@ -19,6 +16,9 @@ from support import (
     random_state,
     small_case,
 )
+
+from gyroweave.backends import Part
+from gyroweave.model import Model
 
 TINY = {"N_THETA": 1, "NUP_THETA": 1, "N_ENERGY": 1, "N_XI": 2}
 

@@ -5,6 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import (
+    ADIABATIC,
+    ALL_VARIANTS,
+    CARBON,
+    NONLINEAR,
+    assert_close,
+    load_state,
+    make_backend,
+    random_fields,
+    random_state,
+    small_case,
+)
 
 from gyroweave import InputError, Simulation
 from gyroweave.backends import Block, Part
@@ -22,18 +34,6 @@ from gyroweave.model.collisions.resolvent import (
     mirrored,
 )
 from gyroweave.solver import resources
-from support import (
-    ADIABATIC,
-    ALL_VARIANTS,
-    CARBON,
-    NONLINEAR,
-    assert_close,
-    load_state,
-    make_backend,
-    random_fields,
-    random_state,
-    small_case,
-)
 
 AWKWARD = {"N_TOROIDAL": 3, "N_RADIAL": 7, "N_THETA": 3, "N_ENERGY": 3, "N_XI": 10, "DELTA_T": 0.02}
 ELEVEN_SPECIES = {"N_SPECIES": 11, "N_ENERGY": 2, "N_XI": 2, "N_RADIAL": 1, "N_TOROIDAL": 1} | {
@@ -157,13 +157,21 @@ def test_without_restoring_terms_momentum_and_energy_are_lost():
     assert (loss[2:] > 1e-4).all()
 
 
-def test_collisions_between_equal_temperatures_only_raise_the_entropy():
-    model = Model(small_case(CARBON, TEMP_1=0.8, TEMP_3=0.8, N_THETA=4, N_ENERGY=4, N_XI=6))
+def entropy_production(*changes):
+    grid = {"N_THETA": 4, "N_ENERGY": 4, "N_XI": 6, "EQUILIBRIUM_MODEL": 1}
+    model = Model(small_case(grid, *changes))
     rate, _ = dense_matrices(CollisionOperator(model).on_plane(2), mode=1)
-    weight = np.multiply.outer(model.plasma.density, model.velocity.weight).reshape(-1, 1)
-    form = weight * rate
+    return -np.multiply.outer(model.plasma.density, model.velocity.weight).reshape(-1, 1) * rate
+
+
+def test_collisions_within_one_species_are_self_adjoint():
+    form = entropy_production(ADIABATIC)
     assert_close(form, form.T, 1e-11)
-    assert np.linalg.eigvalsh(form).max() < 0
+
+
+def test_collisions_between_equal_temperatures_only_raise_the_entropy():
+    form = entropy_production(CARBON, {"TEMP_1": 0.8, "TEMP_3": 0.8})
+    assert np.linalg.eigvalsh(form + form.T).min() > 0
 
 
 def electron_resolvent(plane=2, **keys):
@@ -182,7 +190,7 @@ def test_ill_conditioned_eigenvectors_are_caught_and_corrected():
 def test_the_self_check_sees_a_wrong_factor():
     resolvent, operator = electron_resolvent()
     assert choose_tier(resolvent, operator.s.max())[1] <= TARGET_ERROR
-    wrong = replace(resolvent, eigenvalues=1.5 * resolvent.eigenvalues)
+    wrong = replace(resolvent, inverse=1.01 * resolvent.inverse, x=1.01 * resolvent.x)
     assert choose_tier(wrong, operator.s.max())[1] > 1e-6
 
 

@@ -11,13 +11,13 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from support import NONLINEAR, command, contents, gyroweave, small_case, write_input
 
 from gyroweave import Case, Simulation, __version__
 from gyroweave.backends.cpu.native import available_instruction_sets
 from gyroweave.case.examples import example_names, example_text
 from gyroweave.model.transport import Channel
 from gyroweave.solver import resources
-from support import NONLINEAR, command, contents, gyroweave, small_case, write_input
 
 
 def report(*arguments, **options):
@@ -132,7 +132,7 @@ def test_a_missing_folder_gives_status_2(tmp_path):
 def test_a_blow_up_gives_status_1_and_advice(keys, tmp_path):
     result = gyroweave("run", write_input(tmp_path, keys))
     assert_fails(result, 1, "Try DELTA_T=")
-    assert "note:" not in result.stderr
+    assert "encountered" not in result.stderr, "NumPy's warnings should not reach the user"
 
 
 def test_the_largest_grid_is_refused_before_anything_is_allocated(tmp_path):

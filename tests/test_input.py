@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import NONLINEAR, SMALL, small_case
 
 from gyroweave import Case, InputError
 from gyroweave.case.keys import KEYS
-from support import NONLINEAR, SMALL, small_case
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 CLEAN = "# δ shaping\nDENS_1=1.0\nKY=0.25\nN_XI=8\nSHIFT=-0.1\n"

@@ -1,13 +1,10 @@
 """Each C++ kernel against its NumPy twin, on awkward sizes and on blocks of the state."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
-
-from gyroweave.backends import Block, Part
-from gyroweave.model import Model
-from gyroweave.model.transport import Transport
 from support import (
     ADIABATIC,
     ALL_VARIANTS,
@@ -21,6 +18,10 @@ from support import (
     random_state,
     small_case,
 )
+
+from gyroweave.backends import Block, Part
+from gyroweave.model import Model
+from gyroweave.model.transport import Transport
 
 TOLERANCE = 1e-13
 
@@ -60,7 +61,9 @@ def norm(backend, x, y, fields):
 
 
 def project(backend, x, y, fields):
-    projections = Transport(backend.block.model).projections
+    projections = replace(
+        Transport(backend.block.model).whole_box, taps=np.array([0.3, 0, 1, -2, 0.5])
+    )
     planes = slice(len(backend.block.planes) // 2, None)
     return backend.project(load_state(backend, x), fields, projections, planes)
 

@@ -5,11 +5,6 @@ import math
 import numpy as np
 import pytest
 from scipy import integrate, special
-
-from gyroweave import InputError
-from gyroweave.model import Model
-from gyroweave.model.fields import FieldSolver
-from gyroweave.model.linear import filter_symbol
 from support import (
     ADIABATIC,
     CARBON,
@@ -20,6 +15,11 @@ from support import (
     random_state,
     small_case,
 )
+
+from gyroweave import InputError
+from gyroweave.model import Model
+from gyroweave.model.fields import FieldSolver
+from gyroweave.model.linear import filter_symbol
 
 
 @pytest.mark.parametrize("alpha", [0, 2, -0.5])
@@ -34,7 +34,9 @@ def test_speed_nodes_are_a_gauss_rule(alpha):
         return integrate.quad(integrand, 0, math.sqrt(7), weight="alg", wvar=(alpha, 0))[0]
 
     for degree in range(6):
-        assert abs(inner(nodal, lambda u, d=degree: u**d)) < 1e-10 * inner(nodal, nodal)
+        power = np.polynomial.Polynomial.basis(degree)
+        cosine = inner(nodal, power) / math.sqrt(inner(nodal, nodal) * inner(power, power))
+        assert abs(cosine) < 1e-11
 
 
 def test_velocity_sums_are_those_of_a_maxwellian():

@@ -4,11 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
+from support import REFERENCE, assert_close, needs_reference
 
 import gyroweave
 from gyroweave import Case, InputError
 from gyroweave.model import Model
-from support import REFERENCE, assert_close, needs_reference
 
 pytestmark = needs_reference
 
@@ -123,7 +123,7 @@ def test_every_other_case_is_refused_by_key_name():
     [
         ("pyro-template", None),
         ("pyro-ky-scan", None),
-        ("pyro-flow-shear-linear", None),
+        ("pyro-flow-shear-linear", "GAMMA_P"),
         ("pyro-carbon", None),
         ("pyro-nonlinear-em", "DELTA_T_METHOD"),
         ("aug-kbm-linear", "ROTATION_MODEL"),

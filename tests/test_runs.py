@@ -7,9 +7,6 @@ import shutil
 
 import numpy as np
 import pytest
-
-from gyroweave import Case, InputError, RunError, Simulation, run
-from gyroweave.storage import files, restart, series
 from support import (
     ADIABATIC,
     NONLINEAR,
@@ -20,9 +17,18 @@ from support import (
     write_input,
 )
 
+from gyroweave import Case, InputError, RunError, Simulation, run
+from gyroweave.storage import files, restart, series
+
 ALL_OUTPUT = {
-    **{"N_FIELD": 3, "HIPREC_FLAG": 1, "THETA_PLOT": 3, "EXCH_FLAG": 1, "H_PRINT_FLAG": 1},
-    **{"MOMENT_PRINT_FLAG": 1, "FIELD_PRINT_FLAG": 1, "GFLUX_PRINT_FLAG": 1},
+    "N_FIELD": 3,
+    "HIPREC_FLAG": 1,
+    "THETA_PLOT": 3,
+    "EXCH_FLAG": 1,
+    "H_PRINT_FLAG": 1,
+    "MOMENT_PRINT_FLAG": 1,
+    "FIELD_PRINT_FLAG": 1,
+    "GFLUX_PRINT_FLAG": 1,
 }
 
 

@@ -7,13 +7,6 @@ import warnings
 
 import numpy as np
 import pytest
-
-from gyroweave import RunError, Simulation
-from gyroweave.backends import Part
-from gyroweave.model import Model
-from gyroweave.model.fields import FieldSolver
-from gyroweave.model.transport import Channel
-from gyroweave.solver.runge_kutta import RungeKutta4
 from support import (
     ADIABATIC,
     NONLINEAR,
@@ -25,6 +18,13 @@ from support import (
     relative_error,
     small_case,
 )
+
+from gyroweave import RunError, Simulation
+from gyroweave.backends import Part
+from gyroweave.model import Model
+from gyroweave.model.fields import FieldSolver
+from gyroweave.model.transport import Channel
+from gyroweave.solver.runge_kutta import RungeKutta4
 
 BACKENDS = ["cpu", "numpy"]
 SLOW_ELECTRONS = {"MASS_2": 0.2, "N_FIELD": 3, "BETAE_UNIT": 0.02}
@@ -55,7 +55,8 @@ def test_the_explicit_step_is_of_fourth_order(backend):
         results.append(operators.read(h, Part()))
         indicators.append(integrator.error_norm(h))
     np.testing.assert_allclose(orders(differences(results)), 4, atol=0.1)
-    np.testing.assert_allclose(orders(indicators), 3, atol=0.1)
+    # Δt (2k₃ − k₁ − k₄)/6 has terms of third and fourth order.
+    assert (np.abs(orders(indicators) - 3.5) < 0.5).all()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -10,7 +10,7 @@ INTRODUCTION = f"""\
 <!-- Made by: python tools/key_reference.py > docs/input-keys.md -->
 
 These are all the keys of CGYRO's `input.cgyro`, with its defaults. A key whose default has no
-decimal point or exponent takes whole numbers, and `_i` stands for a species from 1 to {MAX_SPECIES}.
+decimal point or exponent takes whole numbers, and `_i` stands for species 1 to {MAX_SPECIES}.
 [Input](input.md) gives the syntax and the values that ask for physics which gyroweave refuses.
 """
 

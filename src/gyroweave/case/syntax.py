@@ -77,8 +77,7 @@ def parse_text(text: str) -> ParsedText:
 
 def _parse_statement(parsed: ParsedText, statement: str, line: int) -> None:
     if "=" not in statement:
-        first_word = re.split(r"\W", statement, maxsplit=1)[0].upper()
-        if parsed.settings or parsed.problems or first_word in KEYS:
+        if parsed.settings or parsed.problems or _resembles_setting(statement):
             raise InputError(f"{_quoted(statement)} has no '='; write KEY=VALUE, or start with #")
         parsed.notices.append(Remark(f"skipped {_quoted(statement)} as a title", line=line))
         return
@@ -91,6 +90,11 @@ def _parse_statement(parsed: ParsedText, statement: str, line: int) -> None:
         message = f"{key.name} is also set on line {earlier.line}; this later value is used"
         parsed.notices.append(Remark(message, line=line))
     parsed.settings[key.name] = setting
+
+
+def _resembles_setting(statement: str) -> bool:
+    word = "".join(re.findall(r"\w+", statement)[:1])[:40].upper()
+    return bool(difflib.get_close_matches(word, KEYS, n=1, cutoff=0.8))
 
 
 def find_key(name: str) -> Key:

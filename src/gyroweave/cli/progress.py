@@ -81,9 +81,7 @@ class Progress(Observer):
                 f"omega {frequency.real:+.5f}  gamma {frequency.imag:+.5f}  spread {spread:.1e}"
             )
         elif self._simulation.case.nonlinear:
-            result = (
-                f"energy flux {record.flux_harmonics[:, Channel.ENERGY, ..., 0].real.sum():<10.4g}"
-            )
+            result = f"energy flux {record.flux[:, Channel.ENERGY].sum():<10.4g}"
         else:
             result = f"largest gamma {record.frequency[1:].imag.max():+.5f}"
         line = f"t = {record.time:<8.6g} {result}  error {record.step_error:.1e}"

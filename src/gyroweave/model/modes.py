@@ -32,7 +32,7 @@ class Modes:
     @property
     def filtered(self) -> Mask:
         """(n, p): the background, and the zonal mode without a partner. They have no fields."""
-        return (self.n == 0)[:, None] & ((self.p == 0) | (self.p == self.p[0]))
+        return np.outer(self.n == 0, (self.p == 0) | (self.p == self.p[0]))
 
     def link(self, turns: int) -> tuple[Index, Complex]:
         """Mode index and phase such that f(mode, θ + 2π turns) = phase · f(index, θ).

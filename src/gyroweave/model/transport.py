@@ -1,11 +1,12 @@
 """Fluxes and fluid moments, from a few velocity projections of H and from the fields.
 
 Every flux is a correlation of H with G_f F_f. Since F_f does not depend on velocity, the sums
-over velocity can be taken first, and nothing here is as large as the state.
+over velocity can be taken first, and nothing here is as large as the state. A flux that is weighted
+in radius is the same correlation, with H filtered along p beforehand.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -14,7 +15,7 @@ from gyroweave.model.arrays import Complex, Real
 from gyroweave.model.gyroaverage import PHI, Bessel
 from gyroweave.model.model import Model
 
-_CENTRAL_HALF_WIDTH = 0.4 * math.pi
+_CENTRAL_FRACTION = 0.4
 
 
 class Channel(IntEnum):
@@ -26,10 +27,14 @@ class Channel(IntEnum):
 
 @dataclass(frozen=True)
 class Projections:
-    """Projection i of a species is Σ_v weights[i] · bessel[i] · H."""
+    """Projection i of a species is Σ_v weights[i] · bessel[i] · H′.
+
+    H′(p) = Σ_j taps[j] H(p + j − centre), where H is zero beyond the stored p.
+    """
 
     weights: Real  # (projection, species, energy, pitch)
     bessel: tuple[Bessel, ...]
+    taps: Real
 
 
 class Transport:
@@ -43,11 +48,19 @@ class Transport:
         energy, perpendicular = velocity.energy[:, None] * one, velocity.perpendicular_energy * one
         ring = [one, energy, v, v * energy, v * v, perpendicular]
         disc = [perpendicular, perpendicular * energy, perpendicular * v]
-        self.projections = Projections(
+        self.whole_box = Projections(
             weights=np.array(ring + disc) * velocity.weight,
             bessel=(Bessel.RING,) * len(ring) + (Bessel.DISC,) * len(disc),
+            taps=np.ones(1),
         )
-        self._distances = np.arange(model.case.integer("N_GLOBAL") + 1)
+        reach = model.case.integer("N_GLOBAL")
+        window = np.sinc(_CENTRAL_FRACTION * np.arange(-reach, reach + 1))
+        self.centre_of_box = replace(self.whole_box, taps=window)
+
+    def shifted(self, distance: int) -> Projections:
+        """Those that take H at p + distance."""
+        taps = np.arange(-abs(distance), abs(distance) + 1) == distance
+        return replace(self.whole_box, taps=taps.astype(float))
 
     def carriers(self, projected: Complex, planes: slice) -> Complex:
         """(field, channel, species, θ, n, p): what each field transports, per unit density."""
@@ -81,41 +94,25 @@ class Transport:
             by_field.append(carried(moment * perp, moment * perp_energy, moment * perp_v, spin))
         return np.array(by_field)
 
-    def flux_sums(self, carriers: Complex, fields: Complex, planes: slice) -> Complex:
-        """(field, channel, species, n, l): these planes' share of the unnormalised fluxes."""
-        fields = fields[:, None, None]
-        forward, backward = self._correlations(carriers, fields, planes)
-        return 1j * (forward - backward)
+    def correlation(self, carriers: Complex, fields: Complex, planes: slice) -> Complex:
+        """(field, channel, species, n): these planes' share of the average of Σ_p carrier · F*."""
+        weighted = fields.conj() * self._model.geometry.average_weight[planes, None, None]
+        sums: Complex = np.einsum("fcajnp,fjnp->fcan", carriers, weighted)
+        return sums * self._model.plasma.density[:, None]
 
-    def exchange_sums(
-        self, density: list[Complex], fields: list[Complex], planes: slice
-    ) -> Complex:
-        """(field, species, n, l), from the particle carriers and fields of three steps."""
+    def exchange(self, particles: list[Complex], fields: list[Complex], planes: slice) -> Real:
+        """(field, 1, species, n), from the particle carriers and the fields of three steps."""
 
         def rate(history: list[Complex]) -> Complex:
             oldest, previous, present = history
             return (3 * present - 4 * previous + oldest) / (2 * self._model.case["DELTA_T"])
 
-        gain = np.add(*self._correlations(density[-1], rate(fields)[:, None], planes))
-        loss = np.add(*self._correlations(rate(density), fields[-1][:, None], planes))
-        return np.asarray(self._model.plasma.charge[:, None, None] * (gain - loss) / 2)
+        gain = self.correlation(particles[-1], rate(fields), planes)
+        loss = self.correlation(rate(particles), fields[-1], planes)
+        return self._model.plasma.charge[:, None] * (gain - loss).real
 
-    def _correlations(self, a: Complex, b: Complex, planes: slice) -> tuple[Complex, Complex]:
-        """Σ_p a[p+l] b[p]* and Σ_p b[p+l] a[p]*, averaged over the surface with the density."""
-        model = self._model
-        n_radial = model.grid.n_radial
-        weighted = b.conj() * model.geometry.average_weight[planes, None, None]
-        sums = np.zeros((2, *a.shape[:-3], a.shape[-2], self._distances.size), dtype=complex)
-        for distance in self._distances[:n_radial]:
-            upper, lower = slice(distance, None), slice(n_radial - distance)
-            for side, (of_a, of_b) in enumerate([(upper, lower), (lower, upper)]):
-                product = np.einsum("...jnp,...jnp->...n", a[..., of_a], weighted[..., of_b])
-                sums[side, ..., distance] = product
-        sums *= model.plasma.density[:, None, None]
-        return sums[0], sums[1].conj()
-
-    def normalised(self, sums: Complex, fields: Complex) -> Complex:
-        """Gyro-Bohm units, or quasilinear weights for the n > 0 of a linear run."""
+    def normalisation(self, fields: Complex) -> Real:
+        """(channel, 1, n): to gyro-Bohm units, or in a linear run to quasilinear weights."""
         model = self._model
         modes, rho = model.modes, model.plasma.rho
         flux_scale = modes.k_theta / rho
@@ -126,19 +123,12 @@ class Transport:
             inverse = np.divide(1, intensity, out=np.zeros_like(intensity), where=intensity > 0)
             flux_scale = np.where(modes.n > 0, -model.plasma.ion_direction * inverse, flux_scale)
             exchange_scale = np.where(modes.n > 0, inverse, exchange_scale)
-        scale = np.array([flux_scale] * 3 + [exchange_scale])[: sums.shape[1]]
-        return sums * scale[:, None, :, None]
-
-    def central(self, harmonics: Complex) -> Real:
-        """The mean over the central 40% of the box, from harmonics along the last axis."""
-        window = 2 * np.sinc(_CENTRAL_HALF_WIDTH * self._distances / math.pi)
-        window[0] = 1
-        return np.asarray(harmonics.real @ window)
+        return np.array([flux_scale] * 3 + [exchange_scale])[:, None]
 
     def fluid_moments(self, projected: Complex, phi: Complex) -> Complex:
         """(moment, species, θ, n, p): density, energy and parallel particle flux, over ρ."""
         plasma = self._model.plasma
-        maxwellian = self.projections.weights[:3].sum(axis=(2, 3))
+        maxwellian = self.whole_box.weights[:3].sum(axis=(2, 3))
         boltzmann = np.multiply.outer(maxwellian * plasma.charge_over_temperature, phi)
         scale = plasma.density * np.array([plasma.temperature**power for power in (0, 1, 0)])
         return np.asarray((projected[:3] - boltzmann) * scale[..., None, None, None] / plasma.rho)

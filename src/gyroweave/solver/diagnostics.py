@@ -1,7 +1,6 @@
 """Fluxes and moments of a state, gathered a few planes at a time."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic
 
@@ -10,9 +9,10 @@ import numpy as np
 from gyroweave.backends.protocol import Backend, State
 from gyroweave.model.arrays import Complex, Real
 from gyroweave.model.gyroaverage import PHI
-from gyroweave.model.transport import Channel, Transport
+from gyroweave.model.transport import Channel, Projections, Transport
 
 _POINTS_PER_PIECE = 1 << 13
+_PARTICLES = slice(Channel.PARTICLES, Channel.PARTICLES + 1)
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,8 @@ class Fluxes:
     with EXCH_FLAG=1, energy exchange.
     """
 
-    harmonics: Complex  # of the radial profile, along one more axis
-    central: Real  # the mean over the central 40% of the box
-
-    @property
-    def mean(self) -> Real:
-        """The mean over the whole box."""
-        return self.harmonics[..., 0].real
+    mean: Real  # over the whole box
+    central: Real  # over its central 40%
 
     @property
     def total(self) -> Real:
@@ -41,7 +36,7 @@ class Fluxes:
 class Snapshot:
     """What the energy exchange needs of a past step."""
 
-    density: Complex  # (field, species, θ, n, p)
+    particles: Complex  # their carriers: (region, field, 1, species, θ, n, p)
     fields: Complex
 
 
@@ -50,45 +45,64 @@ class Diagnostics(Generic[State]):
         self._backend, self._model = backend, backend.block.model
         self._transport = Transport(self._model)
         self._n_field = self._model.gyroaverage.n_field
+        self._regions = (self._transport.whole_box, self._transport.centre_of_box)
 
     def snapshot(self, state: State, fields: Complex) -> Snapshot:
-        grid = self._model.grid
-        density = np.empty((self._n_field, grid.n_species, *fields.shape[1:]), dtype=complex)
-        for planes, carriers in self._carriers(state, fields):
-            density[:, :, planes] = carriers[:, Channel.PARTICLES]
-        return Snapshot(density, fields[: self._n_field].copy())
+        shape = (len(self._regions), self._n_field, 1, self._model.grid.n_species)
+        particles = np.empty((*shape, *fields.shape[1:]), dtype=complex)
+        for region, projections in enumerate(self._regions):
+            for planes, carriers in self._carriers(state, fields, projections):
+                particles[region, ..., planes, :, :] = carriers[:, _PARTICLES]
+        return Snapshot(particles, fields[: self._n_field].copy())
 
-    def fluxes(self, state: State, fields: Complex, past: deque[Snapshot] | None) -> Fluxes:
-        """With the two steps before this one in `past`, the exchange is included."""
-        transport, pieces = self._transport, []
-        for planes, carriers in self._carriers(state, fields):
-            present = fields[: self._n_field, planes]
-            sums = transport.flux_sums(carriers, present, planes)
-            if past is not None:
-                exchange = transport.exchange_sums(
-                    [*(s.density[:, :, planes] for s in past), carriers[:, Channel.PARTICLES]],
-                    [*(s.fields[:, planes] for s in past), present],
-                    planes,
-                )
-                sums = np.concatenate([sums, exchange[:, None]], axis=1)
-            pieces.append(sums)
-        harmonics = transport.normalised(np.sum(pieces, axis=0), fields)
-        return Fluxes(harmonics, transport.central(harmonics))
+    def fluxes(self, state: State, fields: Complex, past: Sequence[Snapshot]) -> Fluxes:
+        """If `past` has the two steps before this one, the exchange is included."""
+        transport = self._transport
+
+        def pieces(region: int) -> Iterator[Real]:
+            for planes, carriers in self._carriers(state, fields, self._regions[region]):
+                present = fields[: self._n_field, planes]
+                channels = [-2 * transport.correlation(carriers, present, planes).imag]
+                if past:
+                    particles = [s.particles[region, ..., planes, :, :] for s in past]
+                    particles.append(carriers[:, _PARTICLES])
+                    history = [*(s.fields[:, planes] for s in past), present]
+                    channels.append(transport.exchange(particles, history, planes))
+                yield np.concatenate(channels, axis=1)
+
+        scale = transport.normalisation(fields)[: 3 + bool(past)]
+        return Fluxes(*(scale * sum(pieces(region)) for region in range(len(self._regions))))
+
+    def flux_harmonics(self, state: State, fields: Complex) -> Complex:
+        """(field, channel, species, n, l): harmonic l of the flux's profile across the box."""
+        transport = self._transport
+
+        def correlation(distance: int) -> Complex:
+            pieces = self._carriers(state, fields, transport.shifted(distance))
+            sums = [transport.correlation(c, fields[: self._n_field, j], j) for j, c in pieces]
+            return np.asarray(sum(sums))
+
+        scale = 1j * transport.normalisation(fields)[:3]
+        distances = range(self._model.case.integer("N_GLOBAL") + 1)
+        return np.stack([scale * (correlation(d) - correlation(-d).conj()) for d in distances], -1)
 
     def fluid_moments(self, state: State, fields: Complex, planes: range) -> Complex:
         """(moment, species, θ, n, p): density, energy and parallel flux on the given planes."""
+        transport = self._transport
         pieces = [
-            self._transport.fluid_moments(self._project(state, fields, plane), fields[PHI, plane])
+            transport.fluid_moments(
+                self._backend.project(state, fields, transport.whole_box, plane), fields[PHI, plane]
+            )
             for plane in (slice(j, j + 1) for j in planes)
         ]
         return np.concatenate(pieces, axis=2)
 
-    def _project(self, state: State, fields: Complex, planes: slice) -> Complex:
-        return self._backend.project(state, fields, self._transport.projections, planes)
-
-    def _carriers(self, state: State, fields: Complex) -> Iterator[tuple[slice, Complex]]:
+    def _carriers(
+        self, state: State, fields: Complex, projections: Projections
+    ) -> Iterator[tuple[slice, Complex]]:
         grid = self._model.grid
         count = max(1, _POINTS_PER_PIECE // grid.n_modes)
         for first in range(0, grid.n_theta, count):
             planes = slice(first, first + count)
-            yield planes, self._transport.carriers(self._project(state, fields, planes), planes)
+            projected = self._backend.project(state, fields, projections, planes)
+            yield planes, self._transport.carriers(projected, planes)

@@ -49,7 +49,7 @@ def memory_needed(model: Model, backend: str, threads: int) -> dict[str, int]:
 
     # The present fields, three past ones, a stage's, its moments, and the solver's coefficients.
     rows = 7 * (n_field + grid.n_species)
-    rows += case.integer("EXCH_FLAG") * 3 * n_field * grid.n_species
+    rows += case.integer("EXCH_FLAG") * 6 * n_field * grid.n_species
     needs["fields"] = 16 * points * rows
     if case["H_PRINT_FLAG"] == 1 and grid.n_toroidal == 1:
         needs["workspace"] += grid.state_bytes

@@ -168,7 +168,7 @@ class Simulation:
         self._fields = factor * self._fields
         history.past_fields.extend([factor * past for past in history.past_fields])
         history.snapshots.extend(
-            [Snapshot(factor * s.density, factor * s.fields) for s in history.snapshots]
+            [Snapshot(factor * s.particles, factor * s.fields) for s in history.snapshots]
         )
 
     @property
@@ -207,9 +207,13 @@ class Simulation:
 
     def fluxes(self) -> Fluxes:
         """The exchange is known only at multiples of PRINT_STEP, and left out at other steps."""
-        past = self.history.snapshots
-        known = bool(past) and self.steps % self.case.integer("PRINT_STEP") == 0
-        return self._diagnostics.fluxes(self._h, self._fields, past if known else None)
+        at_record = self.steps % self.case.integer("PRINT_STEP") == 0
+        past = self.history.snapshots if at_record else ()
+        return self._diagnostics.fluxes(self._h, self._fields, past)
+
+    def flux_harmonics(self) -> Complex:
+        """(field, channel, species, n, l): the fluxes' radial harmonics, up to N_GLOBAL."""
+        return self._diagnostics.flux_harmonics(self._h, self._fields)
 
     def fluid_moments(self, planes: range) -> Complex:
         """(moment, species, θ, n, p): density, energy and parallel flux, divided by ρ."""

@@ -48,8 +48,9 @@ class Record:
     frequency: Complex  # (n)
     frequency_spread: Real  # (n)
     fields: Complex  # (field, θ, n, p)
-    flux_harmonics: Complex  # (field, channel, species, n, l)
-    central_flux: Real  # (field, channel, species, n)
+    flux: Real  # (field, channel, species, n), like the next
+    central_flux: Real
+    flux_harmonics: Complex | None  # (field, channel, species, n, l)
     fluid_moments: Complex | None  # (moment, species, plotted θ, n, p)
     distribution: Complex | None  # H: (θ, velocity, p)
     seconds: dict[str, float]  # by phase, since the record before
@@ -79,19 +80,15 @@ def _flux_series(model: Model, precision: Precision) -> Iterator[Series]:
         return precision.binary(np.moveaxis(flux, -1, 0))
 
     def profile(channel: int) -> Callable[[Record], bytes]:
-        return lambda r: precision.binary(np.moveaxis(r.flux_harmonics[:, channel], 2, 0))
+        return lambda r: precision.binary(np.moveaxis(_present(r.flux_harmonics)[:, channel], 2, 0))
 
-    yield Series(
-        "bin.cgyro.ky_flux", lambda r: by_harmonic(r.flux_harmonics[..., 0].real), channels * size
-    )
+    yield Series("bin.cgyro.ky_flux", lambda r: by_harmonic(r.flux), channels * size)
     yield Series("bin.cgyro.ky_cflux", lambda r: by_harmonic(r.central_flux), channels * size)
     if case["GFLUX_PRINT_FLAG"] == 1:
         for channel, name in enumerate(_CHANNELS):
             harmonics = case.integer("N_GLOBAL") + 1
             yield Series(f"bin.cgyro.lky_flux_{name}", profile(channel), 2 * harmonics * size)
-    yield Series(
-        "out.cgyro.prec", lambda r: f"{np.abs(r.flux_harmonics[:, :3, ..., 0].real).sum():18.12E}\n"
-    )
+    yield Series("out.cgyro.prec", lambda r: f"{np.abs(r.flux[:, :3]).sum():18.12E}\n")
 
 
 def _spectrum_series(model: Model, precision: Precision) -> Iterator[Series]:

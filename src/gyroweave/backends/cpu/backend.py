@@ -114,5 +114,7 @@ class CpuBackend:
         out = np.empty((count, model.grid.n_species, len(slots), *model.modes.shape), dtype=complex)
         weights = self._layout.spread(projections.weights.reshape(count, -1))
         bessel = np.array(projections.bessel, dtype=np.int64)
-        self._kernels.project(out, state, fields, weights, bessel, slots.start, len(slots))
+        self._kernels.project(
+            out, state, fields, weights, bessel, projections.taps, slots.start, len(slots)
+        )
         return out

@@ -33,6 +33,7 @@ class Kernels(Protocol):
         fields: Complex,
         weights: Real,
         bessel: Index,
+        taps: Real,
         first_plane: int,
         planes: int,
     ) -> None: ...

@@ -5,6 +5,7 @@ from dataclasses import astuple
 from typing import ClassVar
 
 import numpy as np
+from scipy import ndimage
 
 from gyroweave.backends.block import Block, Part
 from gyroweave.backends.numpy.bracket import poisson_bracket
@@ -158,6 +159,7 @@ class NumpyBackend:
         self, state: Complex, fields: Complex, projections: Projections, planes: slice
     ) -> Complex:
         big_h = (state + self._response * self._potential(fields))[self._own][planes]
+        big_h = ndimage.correlate1d(big_h, projections.taps, mode="constant")
         return np.array(
             [
                 self._sum_by_species(weights * self._bessel[kind][self._own][planes] * big_h)

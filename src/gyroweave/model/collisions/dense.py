@@ -23,7 +23,7 @@ class DensePropagator:
         self.operator = operator
         size = operator.model.grid.n_velocity
         self._matrices = np.zeros((operator.s.size, size, size))
-        for mode in np.flatnonzero(operator.active):
+        for mode in np.flatnonzero(operator.active).tolist():
             rate, field = dense_matrices(operator, mode)
             half_step = np.linalg.solve(np.eye(size) - field - rate, rate)
             # Not (1 − ℱ) times the step, since ℱ is huge at small k⊥ and amplifies rounding.

@@ -43,7 +43,7 @@ class Resolvent:
     def partner(self) -> Index:
         """For each eigenvalue, the index of its conjugate."""
         beta = self.eigenvalues[1]
-        return np.arange(beta.size) + np.sign(beta).astype(np.int64)
+        return np.asarray(np.arange(beta.size) + np.sign(beta), dtype=np.int64)
 
     def apply(self, s: Real, b: Real) -> Real:
         """For b of shape (mode, column, energy · pitch), and s of shape (mode)."""
