@@ -7,13 +7,14 @@ import resource
 import signal
 import subprocess
 import sys
+import tomllib
 from contextlib import suppress
 
 import numpy as np
 import pytest
-from support import NONLINEAR, command, contents, gyroweave, small_case, write_input
+from support import NONLINEAR, REPOSITORY, command, contents, gyroweave, small_case, write_input
 
-from gyroweave import Case, Simulation, __version__
+from gyroweave import Case, Simulation
 from gyroweave.backends.cpu.native import available_instruction_sets
 from gyroweave.case.examples import example_names, example_text
 from gyroweave.model.transport import Channel
@@ -44,7 +45,11 @@ def test_help_has_an_example(name):
 def test_starting_loads_nothing_heavy():
     code = "import sys, gyroweave.cli; print(*{'numpy', 'scipy', 'psutil'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
-    assert gyroweave("--version").stdout == f"gyroweave {__version__}\n"
+
+
+def test_the_version_is_that_of_the_package():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    assert gyroweave("--version").stdout == f"gyroweave {project['version']}\n"
 
 
 def test_new_lists_the_examples_and_never_overwrites(tmp_path):

@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from gyroweave.errors import GyroweaveError, InputError, RunError
+from gyroweave.version import __version__
 
 if TYPE_CHECKING:
     from gyroweave.case import Case
     from gyroweave.solver.runner import run
     from gyroweave.solver.simulation import Simulation
 
-__version__ = "0.1.0"
 __all__ = ["Case", "GyroweaveError", "InputError", "RunError", "Simulation", "__version__", "run"]
 
 # Loaded on first use, so that `gyroweave --help` does not wait for NumPy and SciPy.

@@ -9,10 +9,10 @@ from typing import Annotated
 
 import typer
 
-from gyroweave import __version__
 from gyroweave.cli import bench, check, new, run
 from gyroweave.cli.console import complain, notice
 from gyroweave.errors import GyroweaveError
+from gyroweave.version import __version__
 
 app = typer.Typer(
     help="A gyrokinetic turbulence solver that reads CGYRO's input and writes CGYRO's output.",

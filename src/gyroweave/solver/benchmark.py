@@ -4,11 +4,11 @@ import platform
 from dataclasses import dataclass
 from time import perf_counter
 
-from gyroweave import __version__
 from gyroweave.case import Case
 from gyroweave.errors import InputError
 from gyroweave.solver import resources
 from gyroweave.solver.simulation import Simulation
+from gyroweave.version import __version__
 
 WARM_UP_STEPS = 3  # the state's pages are first touched here, and the first error check falls here
 

@@ -10,7 +10,6 @@ from time import perf_counter
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from gyroweave import __version__
 from gyroweave.case import INPUT_FILE, Case
 from gyroweave.case.consistency import count_steps
 from gyroweave.errors import InputError, RunError
@@ -25,6 +24,7 @@ from gyroweave.storage.restart import Tag, read_restart, write_checkpoint
 from gyroweave.storage.series import Record, TimeSeries, plotted_planes
 from gyroweave.storage.startup import write_startup_files
 from gyroweave.storage.summary import Position, Status, Summary
+from gyroweave.version import __version__
 
 
 class Observer:

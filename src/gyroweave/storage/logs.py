@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from gyroweave import __version__
 from gyroweave.model import Model
 from gyroweave.model.description import describe_case, describe_species
 from gyroweave.storage.files import append_to_file, replace_file
 from gyroweave.storage.summary import Status
+from gyroweave.version import __version__
 
 CGYRO_COMMIT = "fe9f875"
 _INFO_FILE = "out.cgyro.info"
