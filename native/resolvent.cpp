@@ -30,7 +30,8 @@ Resolvent::Resolvent(const ResolventData& data)
         speed_.emplace(data.speed, n_energy_);
     }
     if (method_ == Method::kBlocks) inverse_ = pack_blocks(data.inverse, n_energy_, n_xi_);
-    if (method_ == Method::kDirect || method_ == Method::kCorrected) {
+    if (method_ == Method::kDirect || method_ == Method::kCorrected ||
+        method_ == Method::kCorrectedAndRefined) {
         inverse_ = pack_blocks(data.inverse, 1, size());
     }
     if (depends_on_s()) {
@@ -69,23 +70,23 @@ void Resolvent::through_eigenvectors(Complex* out, const Complex* in, const Vec&
     x_.multiply(out, modal);
 }
 
+void Resolvent::solve_once(Complex* out, const Complex* in, const Vec& s, Complex* scratch) const {
+    if (inverse_.empty()) return through_eigenvectors<false>(out, in, s, scratch);
+    multiply_blocks(inverse_, out, in);
+    if (!depends_on_s()) return;
+    Complex* const correction = scratch + size();
+    through_eigenvectors<true>(correction, in, s, scratch);
+    for (Index i = 0; i < size(); ++i) out[i] -= correction[i];
+}
+
 void Resolvent::resolve(Complex* out, const Complex* in, const Vec& s, Complex* scratch) const {
-    Complex *const modal = scratch, *const extra = scratch + size(),
-                   *const residual = extra + size();
-    if (!inverse_.empty()) {
-        multiply_blocks(inverse_, out, in);
-    } else {
-        through_eigenvectors<false>(out, in, s, modal);
-    }
-    if (method_ == Method::kCorrected) {
-        through_eigenvectors<true>(extra, in, s, modal);
-        for (Index i = 0; i < size(); ++i) out[i] -= extra[i];
-    } else if (method_ == Method::kRefined) {
-        scatter(residual, out, s);
-        for (Index i = 0; i < size(); ++i) residual[i] += in[i] - out[i];
-        through_eigenvectors<false>(extra, residual, s, modal);
-        for (Index i = 0; i < size(); ++i) out[i] += extra[i];
-    }
+    solve_once(out, in, s, scratch);
+    if (method_ < Method::kRefined) return;
+    Complex *const residual = scratch + 2 * size(), *const refinement = scratch + 3 * size();
+    scatter(residual, out, s);
+    for (Index i = 0; i < size(); ++i) residual[i] += in[i] - out[i];
+    solve_once(refinement, residual, s, scratch);
+    for (Index i = 0; i < size(); ++i) out[i] += refinement[i];
 }
 
 }  // namespace gyroweave::inline GYROWEAVE_ISA

@@ -9,7 +9,7 @@
 
 namespace gyroweave::inline GYROWEAVE_ISA {
 
-enum class Method { kBlocks, kDirect, kDiagonalised, kCorrected, kRefined };
+enum class Method { kBlocks, kDirect, kDiagonalised, kCorrected, kRefined, kCorrectedAndRefined };
 
 // Row-major arrays. Those that the method does not use may be empty.
 struct ResolventData {
@@ -20,7 +20,7 @@ struct ResolventData {
 
 class Resolvent {
   public:
-    static constexpr Index kScratchVectors = 3;
+    static constexpr Index kScratchVectors = 4;
 
     explicit Resolvent(const ResolventData& data);
 
@@ -34,6 +34,7 @@ class Resolvent {
     void resolve(Complex* out, const Complex* in, const Vec& s, Complex* scratch) const;
 
   private:
+    void solve_once(Complex* out, const Complex* in, const Vec& s, Complex* scratch) const;
     template <bool Complement>
     void through_eigenvectors(Complex* out, const Complex* in, const Vec& s, Complex* modal) const;
 

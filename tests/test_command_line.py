@@ -208,13 +208,31 @@ def test_the_fastest_instruction_set_is_chosen_unless_overridden(tmp_path):
     assert_fails(bench("mmx"), 2, "'mmx' cannot run here")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_stops_the_run_with_a_checkpoint(number, tmp_path):
     write_input(tmp_path, MAX_TIME=2000, FREQ_TOL=0, PRINT_STEP=100, RESTART_STEP=10000)
-    with subprocess.Popen(command("run", tmp_path), stdout=subprocess.PIPE, text=True) as process:
+    options = {
+        "stdout": subprocess.PIPE,
+        "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL),
+    }
+    with subprocess.Popen(command("run", tmp_path, "--fresh"), text=True, **options) as process:
         assert "unknowns" in process.stdout.readline()
         process.send_signal(number)
-        assert "The same command continues" in process.communicate(timeout=60)[0]
+        assert "The same command without --fresh continues" in process.communicate(timeout=60)[0]
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (process.returncode, summary["status"]) == (75, "interrupted")
-    assert summary["checkpoint"]["time"] == summary["time"] > 0
+    assert summary["checkpoint_time"] == summary["time"] > 0
+
+
+def test_a_run_outlives_the_reader_of_its_log(tmp_path):
+    write_input(tmp_path)
+    with subprocess.Popen(command("run", tmp_path), stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    assert json.loads((tmp_path / "summary.json").read_text())["records"] == 4
+
+
+def test_the_keys_can_be_listed():
+    defaults = {key["name"]: key["default"] for key in report("check", "--keys")["keys"]}
+    assert (defaults["KY"], defaults["TEMP_i"]) == ("0.3", "1.0")
+    assert "\nN_THETA " in gyroweave("check", "--keys").stdout

@@ -65,9 +65,9 @@ def test_files_as_people_save_them_read_like_a_clean_one(data, tmp_path):
         ("N_XI=7", "N_XI=7 must be even, from 2 to 256"),
         ("N_RADIAL=1000000", "N_RADIAL=1000000 must be from 1 to 32768"),
         ("N_SPECIES=12", "N_SPECIES=12 must be from 1 to 11"),
-        ("COLLISION_MODEL=3", "COLLISION_MODEL=3 must be 1, 2, 4, 5, 6 or 7"),
+        ("COLLISION_MODEL=3", "COLLISION_MODEL=3 must be 1, 2, 4 or 5"),
         ("DELTA_T=0", "DELTA_T=0 must be above 0"),
-        ("S=0", "S=0 must be other than 0"),
+        ("S=0", "S=0 must be of either sign, with a size from 1e-09 to 1e+06"),
         ("RMIN=4", "RMIN=4 must be below RMAJ=3.0"),
         (
             "THETA_PLOT=5",

@@ -127,7 +127,7 @@ def test_every_other_case_is_refused_by_key_name():
         ("pyro-carbon", None),
         ("pyro-nonlinear-em", "DELTA_T_METHOD"),
         ("aug-kbm-linear", "ROTATION_MODEL"),
-        ("aug-locpargen", r"Z_2=\S+ must be other than 0"),
+        ("aug-locpargen", r"Z_2=\S+ must be of either sign"),
         ("issue-489-adiabatic", "BOX_SIZE=6.96221 must be a whole number"),
     ],
 )

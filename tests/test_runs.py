@@ -4,6 +4,7 @@ import errno
 import itertools
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,7 +34,9 @@ ALL_OUTPUT = {
 
 
 def binaries(folder):
-    return {n: data for n, data in contents(folder).items() if n[:4] == "bin." and n[-4:] != ".old"}
+    """The binary series, and the state without its header."""
+    found = {path.name: path.read_bytes() for path in folder.glob("bin.*") if path.suffix != ".old"}
+    return found | {restart.RESTART_FILE: found[restart.RESTART_FILE][16384:]}
 
 
 def summary(folder):
@@ -98,9 +101,76 @@ def test_a_killed_run_goes_back_to_its_checkpoint(step, tmp_path):
     assert binaries(killed) == binaries(whole)
 
 
-def test_a_run_without_our_summary_continues_by_cgyros_rules(tmp_path):
+def test_a_kill_at_any_rename_loses_nothing(tmp_path, monkeypatch):
+    whole = write_input(tmp_path / "whole", NONLINEAR)
+    rename, renames = Path.replace, []
+
+    def rename_until_killed(path, target):
+        renames.append(target)
+        if len(renames) == fatal:
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "replace", rename_until_killed)
+    fatal = 0
+    run(whole)
+    last = max(i for i, target in enumerate(renames, 1) if target.name == restart.RESTART_FILE)
+    for fatal in range(1, last + 1):
+        killed = write_input(tmp_path / str(fatal), NONLINEAR)
+        renames.clear()
+        with pytest.raises(KeyboardInterrupt):
+            run(killed)
+        run(killed)
+        assert binaries(killed) == binaries(whole), f"killed before {renames[fatal - 1].name}"
+        assert contents(killed)[restart.TAG_FILE] == contents(whole)[restart.TAG_FILE]
+
+
+def test_records_stay_evenly_spaced_when_a_launch_ends_between_two(tmp_path):
+    for _ in range(3):
+        run(write_input(tmp_path, MAX_TIME=0.028))
+    np.testing.assert_allclose(times(tmp_path), [0.02, 0.04, 0.06, 0.08])
+
+
+def test_an_inaccurate_state_never_replaces_a_checkpoint(tmp_path):
+    often = {"PRINT_STEP": 1, "RESTART_STEP": 1}
+    run(write_input(tmp_path, often))
+    good = contents(tmp_path)[restart.RESTART_FILE]
+    for steps in (1, 2, 20):
+        with pytest.raises(RunError, match="step error"):
+            run(write_input(tmp_path, often, DELTA_T=1, MAX_TIME=steps), should_stop=lambda: True)
+        assert contents(tmp_path)[restart.RESTART_FILE] == good
+
+
+def test_a_max_time_that_an_unfinished_launch_has_passed_is_refused(tmp_path):
+    run(write_input(tmp_path), should_stop=stop_at_step(15))
+    assert_refused(write_input(tmp_path, MAX_TIME=0.04), r":\d+: MAX_TIME=0.04 has been used up")
+
+
+def test_dropped_records_and_rescalings_are_noted(tmp_path):
+    run(write_input(tmp_path, N_TOROIDAL=2))
+    shutil.copy(tmp_path / f"{restart.RESTART_FILE}.old", tmp_path / restart.RESTART_FILE)
+    assert run(tmp_path).time == pytest.approx(0.08)
+    assert "2 records after t=0.04 have no checkpoint" in (tmp_path / "out.cgyro.info").read_text()
+    run(
+        write_input(
+            tmp_path, N_TOROIDAL=2, AMP=1e30, KY=50, BOX_SIZE=4000, DELTA_T=1e-6, MAX_TIME=5e-6
+        ),
+        fresh=True,
+    )
+    assert "solution was divided: n=1 by 2^" in (tmp_path / "out.cgyro.info").read_text()
+
+
+def as_if_by_cgyro(folder):
+    """Its header has only zeros after the first words."""
+    path = folder / restart.RESTART_FILE
+    data = path.read_bytes()
+    path.write_bytes(data[:100].ljust(16384, b"\0") + data[16384:])
+    return folder
+
+
+def test_a_checkpoint_of_cgyro_continues_by_its_tag(tmp_path):
     run(write_input(tmp_path), should_stop=stop_at_step(10))
-    (tmp_path / "summary.json").unlink()
+    as_if_by_cgyro(tmp_path)
     assert run(tmp_path).time == pytest.approx(0.04 + 0.08)
     assert times(tmp_path).size == 6
 
@@ -179,6 +249,13 @@ def test_a_failed_run_says_so_and_can_be_tried_again(tmp_path):
     assert run(write_input(tmp_path)).records == times(tmp_path).size == 4
 
 
+def test_results_that_cgyro_wrote_after_our_failure_are_kept(tmp_path):
+    with pytest.raises(RunError):
+        run(write_input(tmp_path, DELTA_T=0.5, MAX_TIME=50, PRINT_STEP=1, RESTART_STEP=10))
+    (tmp_path / "out.cgyro.info").write_text("EXIT: (CGYRO) Normal\n")
+    assert_refused(tmp_path, "no checkpoint to continue")
+
+
 def test_fresh_discards_results_and_nothing_else(tmp_path):
     run(write_input(tmp_path, ALL_OUTPUT, NONLINEAR))
     (tmp_path / "out.cgyro.notes").write_text("mine")
@@ -220,7 +297,8 @@ def poison(folder):
         (lambda folder: write_input(folder, HIPREC_FLAG=1), "written with HIPREC_FLAG=0"),
         (truncate(restart.RESTART_FILE, 20000), "has 20000 bytes instead of"),
         (truncate(restart.RESTART_FILE, 3), "is not a checkpoint"),
-        (truncate(restart.TAG_FILE, 0), "lacks a record count"),
+        (lambda folder: truncate(restart.TAG_FILE, 0)(as_if_by_cgyro(folder)), "lacks a record"),
+        (lambda folder: write_input(as_if_by_cgyro(folder), N_FIELD=2), "written with N_FIELD=1"),
         (truncate("bin.cgyro.ky_flux", 30), "fewer than the 4 records"),
         (truncate("out.cgyro.time", 150), "fewer than the 4 records"),
         (remove("out.cgyro.prec"), "fewer than the 4 records"),

@@ -178,8 +178,11 @@ def test_a_growing_mode_is_rescaled_without_changing_its_physics():
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_an_unstable_step_is_reported_with_one_that_works(backend):
-    case = small_case(DELTA_T=0.5, MAX_TIME=100, N_FIELD=2)
+@pytest.mark.parametrize(
+    "keys", [{"N_FIELD": 2}, {"KY": 0.01, "MASS_2": 3e-4}], ids=["streaming", "electrostatic wave"]
+)
+def test_an_unstable_step_is_reported_with_one_that_works(keys, backend):
+    case = small_case(keys, DELTA_T=0.5, MAX_TIME=100)
     with pytest.raises(RunError, match=r"step error is .* Try DELTA_T=") as failure:
         Simulation(case, backend=backend).advance(100)
     suggestion = float(re.search(r"DELTA_T=([\d.e-]+)", str(failure.value))[1])
@@ -190,8 +193,18 @@ def test_an_unstable_step_is_reported_with_one_that_works(backend):
 def test_nan_stops_the_run_at_once(backend):
     simulation = Simulation(small_case(NONLINEAR), backend=backend)
     simulation.write(Part(slice(1), np.array([3]), slice(1, 2)), np.array(np.nan + 0j))
-    with pytest.raises(RunError, match=r"\(step 1\) the solution overflowed or became NaN"):
+    with pytest.raises(RunError, match=r"At t=0.004 the solution overflowed or became NaN"):
         simulation.step()
+
+
+def test_a_decaying_harmonic_keeps_its_quasilinear_weight():
+    keys = {"N_TOROIDAL": 3, "N_RADIAL": 2, "KY": 3, "NU_EE": 3, "UP_ALPHA": 1, "DELTA_T": 0.02}
+    simulation = Simulation(small_case(ADIABATIC, keys, AMP=1e-90))
+    simulation.advance(4000)
+    early = simulation.fluxes().mean[0, Channel.ENERGY, 0, 2]
+    simulation.advance(12000)
+    assert sum(powers.get(2, 0) for powers in simulation.history.rescalings) < -400  # past 1e-200
+    assert simulation.fluxes().mean[0, Channel.ENERGY, 0, 2] == pytest.approx(early, rel=1e-6)
 
 
 def test_zero_stays_zero_and_gives_no_nan():

@@ -31,9 +31,16 @@ def above(low: int, *, up_to: int) -> Allowed:
     return Allowed(f"above {low}, up to {up_to}", lambda value: low < value <= up_to)
 
 
+def sized(low: float, high: float, *, signed: bool = False) -> Allowed:
+    """Far beyond any plasma, but short of where the coefficients overflow."""
+    description = f"{'of either sign, with a size ' if signed else ''}from {low:g} to {high:g}"
+    return Allowed(description, lambda value: low <= (abs(value) if signed else value) <= high)
+
+
 ANY = Allowed("any", lambda _: True)
 FLAG = one_of(0, 1)
 SIGN = one_of(-1, 1)
 POSITIVE = Allowed("above 0", lambda value: value > 0)
-NONZERO = Allowed("other than 0", lambda value: value != 0)
+SCALE = sized(1e-9, 1e6)
+SIGNED_SCALE = sized(1e-9, 1e6, signed=True)
 INSIDE_UNIT_INTERVAL = Allowed("above -1 and below 1", lambda value: abs(value) < 1)

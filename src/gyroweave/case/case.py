@@ -56,8 +56,9 @@ class Case(Mapping[str, float]):
             for name, key in KEYS.items()
         }
         inactive = effects.inactive_keys(self._values)
-        self._refuse(self._out_of_range(inactive))
-        self._refuse(effects.unsupported_physics(self._values))
+        unsupported = {remark.key: remark for remark in effects.unsupported_physics(self._values)}
+        out_of_range = {remark.key: remark for remark in self._out_of_range(inactive)}
+        self._refuse((out_of_range | unsupported).values())
         self._refuse(consistency.contradictions(self._values))
         self._notices = [
             *remarks,

@@ -105,7 +105,12 @@ def unsupported_physics(values: Values) -> Iterator[Remark]:
         ("GLOBAL_FLAG", nonlinear and values["GLOBAL_FLAG"] == 1, "profile curvature", "0"),
         ("DELTA_T_METHOD", values["DELTA_T_METHOD"] != 0, "adaptive time steps", "0"),
         ("ZF_TEST_MODE", values["ZF_TEST_MODE"] != 0, "a zonal-flow test", "0"),
-        ("COLLISION_MODEL", values["COLLISION_MODEL"] > 5, "a Galerkin operator", "1, 2, 4 or 5"),
+        (
+            "COLLISION_MODEL",
+            values["COLLISION_MODEL"] in (6, 7),
+            "a Galerkin operator",
+            "1, 2, 4 or 5",
+        ),
         ("COLLISION_TEST_MODE", values["COLLISION_TEST_MODE"] != 0, "a developer's test", "0"),
         ("EXPLICIT_TRAP_FLAG", values["EXPLICIT_TRAP_FLAG"] != 0, "explicit trapping", "0"),
         (

@@ -9,15 +9,17 @@ from gyroweave.case.allowed import (
     ANY,
     FLAG,
     INSIDE_UNIT_INTERVAL,
-    NONZERO,
     POSITIVE,
+    SCALE,
     SIGN,
+    SIGNED_SCALE,
     Allowed,
     above,
     at_least,
     between,
     even_up_to,
     one_of,
+    sized,
 )
 
 MAX_SPECIES = 11
@@ -87,7 +89,7 @@ _GRID_AND_STEP = [
     Key("N_WAVE", "2", at_least(1), "Harmonics in the wavenumber advection"),
     Key("CONSTANT_STREAM_FLAG", "1", FLAG, "Space θ evenly along the field line"),
     Key("EXPLICIT_TRAP_FLAG", "0", FLAG, "Advance the mirror force explicitly"),
-    Key("KY", "0.3", NONZERO, "k_θ ρ_s of the lowest nonzero mode; its sign is dropped"),
+    Key("KY", "0.3", SIGNED_SCALE, "k_θ ρ_s of the lowest nonzero mode; its sign is dropped"),
     Key("BOX_SIZE", "1", between(1, 32768), "Radial box length, in spacings of rational surfaces"),
 ]
 
@@ -96,13 +98,8 @@ _MODELS = [
     Key("BTCCW", "-1.0", SIGN, "+1 if the toroidal field runs counter-clockwise from above"),
     Key("SILENT_FLAG", "0", FLAG, "Write no results, only checkpoints and the summary"),
     Key("PROFILE_MODEL", "1", one_of(1, 2), "Plasma from this file (1) or input.gacode (2)"),
-    Key("EQUILIBRIUM_MODEL", "2", one_of(1, 2, 3), "s-α, extended Miller or Fourier surface"),
-    Key(
-        "COLLISION_MODEL",
-        "4",
-        one_of(1, 2, 4, 5, 6, 7),
-        "1 Lorentz, 2 Connor, 4 Sugama, 5 Lorentz with frozen fields, 6 Landau, 7 Galerkin Sugama",
-    ),
+    Key("EQUILIBRIUM_MODEL", "2", one_of(1, 2), "s-α or extended Miller surface"),
+    Key("COLLISION_MODEL", "4", one_of(1, 2, 4, 5), "Lorentz, Connor, Sugama, or frozen Lorentz"),
     Key("COLLISION_MOM_RESTORE", "1", FLAG, "Collisions conserve momentum"),
     Key("COLLISION_ENE_RESTORE", "1", FLAG, "Collisions conserve energy"),
     Key("COLLISION_ENE_DIFFUSION", "1", FLAG, "Collisions diffuse in energy"),
@@ -118,12 +115,12 @@ _MODELS = [
     Key("ZF_TEST_MODE", "0", one_of(0, 1, 2), "Zonal-flow test"),
     Key("NONLINEAR_FLAG", "0", FLAG, "Include the nonlinear term; fluxes in gyro-Bohm units"),
     Key("AE_FLAG", "0", FLAG, "Adiabatic electrons; implied by N_SPECIES=1"),
-    Key("TEMP_AE", "1.0", POSITIVE, "Temperature of adiabatic electrons"),
-    Key("DENS_AE", "1.0", POSITIVE, "Density of adiabatic electrons"),
-    Key("MASS_AE", "0.0002724486", POSITIVE, "Mass of adiabatic electrons, which scales NU_EE"),
+    Key("TEMP_AE", "1.0", SCALE, "Temperature of adiabatic electrons"),
+    Key("DENS_AE", "1.0", SCALE, "Density of adiabatic electrons"),
+    Key("MASS_AE", "0.0002724486", SCALE, "Mass of adiabatic electrons, which scales NU_EE"),
     Key("DLNTDR_AE", "1.0", ANY, "a/L_T of adiabatic electrons"),
     Key("DLNNDR_AE", "1.0", ANY, "a/L_n of adiabatic electrons"),
-    Key("LAMBDA_STAR", "0.0", ANY, "Debye length over ρ_s"),
+    Key("LAMBDA_STAR", "0.0", sized(0, 1e6, signed=True), "Debye length over ρ_s"),
 ]
 
 _OUTPUT_START_AND_FLOWS = [
@@ -158,12 +155,12 @@ _OUTPUT_START_AND_FLOWS = [
 ]
 
 _FLUX_SURFACE = [
-    Key("RMIN", "0.5", POSITIVE, "Minor radius r of the surface, over a"),
-    Key("RMAJ", "3.0", POSITIVE, "Major radius of its centre, over a"),
-    Key("Q", "2.0", NONZERO, "Safety factor; its sign is dropped"),
-    Key("S", "1.0", NONZERO, "Magnetic shear"),
+    Key("RMIN", "0.5", SCALE, "Minor radius r of the surface, over a"),
+    Key("RMAJ", "3.0", SCALE, "Major radius of its centre, over a"),
+    Key("Q", "2.0", SIGNED_SCALE, "Safety factor; its sign is dropped"),
+    Key("S", "1.0", SIGNED_SCALE, "Magnetic shear"),
     Key("SHIFT", "0.0", ANY, "d/dr of RMAJ"),
-    Key("KAPPA", "1.0", POSITIVE, "Elongation"),
+    Key("KAPPA", "1.0", SCALE, "Elongation"),
     Key("S_KAPPA", "0.0", ANY, "r d/dr of ln KAPPA"),
     Key("DELTA", "0.0", INSIDE_UNIT_INTERVAL, "Triangularity"),
     Key("S_DELTA", "0.0", ANY, "r d/dr of DELTA"),
@@ -179,10 +176,10 @@ _SPECIES = [
     Key("BETAE_UNIT", "0.0", at_least(0), "Electron β in B_unit; also sets the pressure gradient"),
     Key("N_SPECIES", "1", between(1, MAX_SPECIES), "Kinetic species"),
     Key("NU_EE", "0.1", at_least(0), "Electron-electron collision rate, in c_s/a"),
-    *_per_species("Z", "1.0", NONZERO, "Charge; the negative species is the electrons"),
-    *_per_species("MASS", "1.0", POSITIVE, "Mass"),
-    *_per_species("DENS", "0.0", POSITIVE, "Density"),
-    *_per_species("TEMP", "1.0", POSITIVE, "Temperature"),
+    *_per_species("Z", "1.0", SIGNED_SCALE, "Charge; the negative species is the electrons"),
+    *_per_species("MASS", "1.0", SCALE, "Mass"),
+    *_per_species("DENS", "0.0", sized(1e-100, 1e6), "Density"),
+    *_per_species("TEMP", "1.0", SCALE, "Temperature"),
     *_per_species("DLNNDR", "1.0", ANY, "a/L_n"),
     *_per_species("DLNTDR", "1.0", ANY, "a/L_T"),
     *_per_species("SDLNNDR", "0.0", ANY, "Change of a/L_n over one ρ_s"),

@@ -103,7 +103,7 @@ def find_key(name: str) -> Key:
     stem, _, index = name.upper().rpartition("_")
     if f"{stem}_1" in KEYS and index.isdigit():
         advice = f"species are numbered from 1 to {MAX_SPECIES}"
-    elif nearest := difflib.get_close_matches(name.upper()[:40], KEYS, n=1):
+    elif nearest := difflib.get_close_matches(name.upper()[:40], KEYS, n=1, cutoff=0.7):
         advice = f"did you mean {nearest[0]}?"
     else:
         advice = "`gyroweave check --keys` lists the keys"

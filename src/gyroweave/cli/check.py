@@ -9,12 +9,15 @@ from gyroweave.cli.console import notice, print_json, print_table, say
 from gyroweave.cli.options import AsJson, BackendName, Folder, Threads
 
 
-def _list_keys(asked: bool) -> None:
-    if asked:
-        from gyroweave.case.keys import SECTIONS, reference_rows
+def _list_keys(as_json: bool) -> None:
+    from gyroweave.case.keys import SECTIONS, reference_rows
 
-        print_table([row for keys in SECTIONS.values() for row in reference_rows(keys)])
-        raise typer.Exit
+    rows = [row for keys in SECTIONS.values() for row in reference_rows(keys)]
+    if as_json:
+        columns = ("name", "default", "allowed", "meaning")
+        print_json({"keys": [dict(zip(columns, row, strict=True)) for row in rows]})
+    else:
+        print_table(rows)
 
 
 def check(
@@ -22,12 +25,13 @@ def check(
     backend: BackendName = "auto",
     threads: Threads = None,
     as_json: AsJson = False,
-    keys: Annotated[
-        bool,
-        typer.Option("--keys", callback=_list_keys, is_eager=True, help="List all input keys."),
-    ] = False,
+    keys: Annotated[bool, typer.Option("--keys", help="List all input keys instead.")] = False,
 ) -> None:
     """Validate a case, and show what it resolves to and the memory it needs. Writes nothing."""
+    if keys:
+        _list_keys(as_json)
+        return
+
     from gyroweave.case import Case
     from gyroweave.model import Model
     from gyroweave.model.description import describe_case, describe_species

@@ -1,8 +1,12 @@
 """Printing. Text may come from the user's files, so none of it is read as markup."""
 
 import json
+import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from gyroweave.errors import RunError
 
 SCHEMA = 1
 
@@ -14,7 +18,8 @@ def _to_stderr(label: str, colour: str, message: str) -> None:
     line = Text.assemble(
         (f"{label}: ", colour), message.replace("\n", "\n" + " " * (len(label) + 2))
     )
-    Console(stderr=True).print(line, soft_wrap=True)
+    with suppress(OSError):  # there is nowhere left to report that
+        Console(stderr=True).print(line, soft_wrap=True)
 
 
 def complain(message: str) -> None:
@@ -27,8 +32,17 @@ def notice(message: str) -> None:
 
 def say(line: str = "") -> None:
     """Flushed, so that a batch log is up to date, and safe in any locale."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(line.encode(encoding, "replace").decode(encoding), flush=True)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        print(line.encode(encoding, "replace").decode(encoding), flush=True)
+    except OSError as error:
+        abandon_stdout()
+        raise RunError(f"standard output: {error.strerror}") from error
+
+
+def abandon_stdout() -> None:
+    """Send all further output nowhere, or Python would fail again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def print_json(report: Mapping[str, object]) -> None:

@@ -1,6 +1,8 @@
 """Shows a run as it goes: a line for each record, and on a terminal a live bar below them."""
 
-import sys
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Self
@@ -9,9 +11,10 @@ from rich import progress
 from rich.console import Console
 
 from gyroweave.case import Case
-from gyroweave.cli.console import format_seconds, notice, say
+from gyroweave.cli.console import abandon_stdout, format_seconds, notice, say
+from gyroweave.errors import RunError
 from gyroweave.model.transport import Channel
-from gyroweave.solver.runner import Observer
+from gyroweave.solver.launch import Observer
 from gyroweave.solver.simulation import Simulation
 from gyroweave.storage.series import Record
 from gyroweave.storage.summary import Status, Summary
@@ -20,9 +23,19 @@ _REFRESH_SECONDS = 0.1
 _LONGEST_SILENCE = 60  # seconds; in a log, so that a slow run can be told from a stuck one
 
 
+@contextmanager
+def screen_may_vanish() -> Iterator[None]:
+    """A closed pipe or terminal must not end a run, whose results go to files."""
+    with suppress(RunError):
+        try:
+            yield
+        except OSError:
+            abandon_stdout()
+
+
 class Progress(Observer):
-    def __init__(self, quiet: bool) -> None:
-        self._quiet = quiet
+    def __init__(self, quiet: bool, on_start: Callable[[], None]) -> None:
+        self._quiet, self._on_start = quiet, on_start
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}"),
             progress.BarColumn(),
@@ -31,7 +44,7 @@ class Progress(Observer):
             console=Console(highlight=False),
             transient=True,
             auto_refresh=False,  # a drawing thread would take a core from the kernels
-            disable=quiet or not sys.stdout.isatty(),
+            disable=quiet or not os.isatty(1),
         )
         self._task = self._bar.add_task("setting up", total=None, pace="")
         self._done = self._steps = 0
@@ -42,7 +55,8 @@ class Progress(Observer):
 
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
-            self._bar.stop()
+            with screen_may_vanish():
+                self._bar.stop()
 
     def preparing(self, case: Case) -> None:
         for message in case.notices:
@@ -50,6 +64,7 @@ class Progress(Observer):
         self._bar.start()
 
     def started(self, simulation: Simulation, steps: int) -> None:
+        self._on_start()
         self._simulation, self._steps = simulation, steps
         end = simulation.time + steps * simulation.case["DELTA_T"]
         self._say(
@@ -58,6 +73,9 @@ class Progress(Observer):
             f"t = {simulation.time:g} to {end:g}"
         )
         self._began = self._last_shown = perf_counter()
+
+    def noted(self, message: str) -> None:
+        notice(message)
 
     def stepped(self) -> None:
         self._done += 1
@@ -72,7 +90,8 @@ class Progress(Observer):
         self._bar.update(
             self._task, description=time, total=self._steps, completed=self._done, pace=self._pace()
         )
-        self._bar.refresh()
+        with screen_may_vanish():
+            self._bar.refresh()
 
     def recorded(self, record: Record) -> None:
         if record.frequency.size == 1:
@@ -96,6 +115,7 @@ class Progress(Observer):
             f"{format_seconds(step)}/step, {format_seconds(step * (self._steps - self._done))} left"
         )
 
+    @screen_may_vanish()
     def _say(self, line: str) -> None:
         if not self._bar.disable:
             self._bar.console.print(line, markup=False, emoji=False, soft_wrap=True)
@@ -103,10 +123,11 @@ class Progress(Observer):
             say(line)
 
 
-def describe_outcome(summary: Summary, folder: Path) -> str:
+def describe_outcome(summary: Summary, folder: Path, fresh: bool) -> str:
     at = f"at t = {summary.time:g}"
+    again = "The same command without --fresh" if fresh else "The same command"
     if summary.status is Status.INTERRUPTED:
-        return f"Stopped {at} with a checkpoint. The same command continues."
+        return f"Stopped {at} with a checkpoint. {again} continues."
     mode = (
         ""
         if summary.omega is None
@@ -115,6 +136,6 @@ def describe_outcome(summary: Summary, folder: Path) -> str:
     outcome = {
         Status.CONVERGED: f"Converged {at}{mode}.",
         Status.STABLE: f"Stable, the mode had died out {at}{mode}.",
-        Status.UNCONVERGED: f"Not converged {at}{mode}. The same command adds MAX_TIME.",
+        Status.UNCONVERGED: f"Not converged {at}{mode}. {again} adds MAX_TIME.",
     }.get(summary.status, f"Finished {at}{mode}.")
     return f"{outcome}\nResults are in {folder}"

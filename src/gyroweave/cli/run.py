@@ -1,8 +1,7 @@
 """`gyroweave run`."""
 
 import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -24,37 +23,37 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a case, or continue it from its checkpoint. Results go beside the input."""
-    from gyroweave.cli.progress import Progress, describe_outcome
+    from gyroweave.cli.progress import Progress, describe_outcome, screen_may_vanish
     from gyroweave.solver import runner
     from gyroweave.storage.summary import Status
 
-    with _stop_requests() as should_stop, Progress(quiet=as_json) as progress:
+    with StopRequests() as stop, Progress(quiet=as_json, on_start=stop.listen) as progress:
         summary = runner.run(
             folder,
             backend=backend,
             threads=threads,
             fresh=fresh,
             observer=progress,
-            should_stop=should_stop,
+            should_stop=lambda: stop.requested,
         )
-    say(summary.to_json() if as_json else describe_outcome(summary, folder))
+    with screen_may_vanish():
+        say(summary.to_json() if as_json else describe_outcome(summary, folder, fresh))
     if summary.status is Status.INTERRUPTED:
         raise typer.Exit(STOPPED_EARLY)
 
 
-@contextmanager
-def _stop_requests() -> Iterator[Callable[[], bool]]:
-    """Ctrl-C and SIGTERM ask for a checkpoint. A second Ctrl-C does not wait for it."""
-    received: list[int] = []
+class StopRequests(ExitStack):
+    """Turns Ctrl-C, SIGTERM and a hang-up into a request for a checkpoint."""
 
-    def handle(number: int, _frame: object) -> None:
-        if received and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        received.append(number)
+    requested = False
 
-    previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield lambda: bool(received)
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    def listen(self) -> None:
+        """Before this they end the process, since set-up has nothing to save."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                self.callback(signal.signal, number, signal.signal(number, self._handle))
+
+    def _handle(self, number: int, _frame: object) -> None:
+        if self.requested and number == signal.SIGINT:
+            raise KeyboardInterrupt  # the second Ctrl-C does not wait
+        self.requested = True

@@ -50,7 +50,7 @@ class LinearTerms:
         self, case: Case, plasma: Plasma, velocity: VelocityGrid, modes: Modes, geometry: Geometry
     ) -> None:
         self._case, self._plasma = case, plasma
-        self._velocity, self._modes, self._geometry = velocity, modes, geometry
+        self._velocity, self._geometry = velocity, geometry
         self.half_width = case.integer("NUP_THETA")
         self.derivative: Real = np.array(_DERIVATIVE[self.half_width]) / geometry.angle_step
         self.filter: Real = np.array(_FILTER[self.half_width]) / geometry.angle_step
@@ -89,18 +89,3 @@ class LinearTerms:
             drift_binormal=drift_binormal + outer(geometry.drift_pressure[plane], parallel_energy),
             drive=plasma.rho * gradient,
         )
-
-    def stable_time_step(self) -> float:
-        """A cautious step for streaming and drifts. Waves of the fields may need a shorter one."""
-        k_radial, k_theta = np.abs(self._modes.k_radial).max(), np.abs(self._modes.k_theta).max()
-        derivative, smoothing = 2 * np.abs(self.derivative).sum(), 2 * np.abs(self.filter).sum()
-
-        def fastest_rate(c: PlaneCoefficients) -> float:
-            parallel = np.abs(c.streaming) * derivative + c.upwind * self.upwind_speed * smoothing
-            drifts = k_radial * np.abs(c.drift_radial) + k_theta * np.abs(c.drift_binormal)
-            damping = self.filter_radial.max() * c.damping_radial
-            damping += self.filter_binormal.max() * c.damping_binormal
-            return float((parallel + drifts + damping).max())
-
-        planes = range(self._geometry.theta.size)
-        return 2 / max(fastest_rate(self.on_plane(plane)) for plane in planes)

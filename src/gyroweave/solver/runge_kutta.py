@@ -3,8 +3,14 @@
 from collections.abc import Callable
 from typing import Generic
 
+import numpy as np
+
+from gyroweave.backends import Part
 from gyroweave.backends.protocol import Backend, State
 from gyroweave.model.arrays import Complex
+
+_STABILITY_RADIUS = 2.6  # of the half-disc inside the method's region of stability
+_FAINT = 1e-40  # an amplitude at which the nonlinear term is nothing
 
 
 class RungeKutta4(Generic[State]):
@@ -34,3 +40,20 @@ class RungeKutta4(Generic[State]):
         """‖Δt (2k₃ − k₁ − k₄)/6‖ of the last step, while its result is still unchanged."""
         h, h3, h4 = self._spare
         return self._backend.norm([(-1 / 3, h), (2 / 3, h3), (2 / 3, h4), (-1, result)])
+
+    def stability_limit(self, solve: Callable[[State], Complex]) -> float:
+        """The longest stable step for the linear terms, by power iteration in the spare arrays."""
+        backend, (x, y, _) = self._backend, self._spare
+        block, random = backend.block, np.random.default_rng(0)
+        for slot in range(len(block.stored_planes)):
+            noise = random.standard_normal((block.velocities.size, *block.model.modes.shape))
+            backend.write(x, Part.plane(slot), _FAINT * noise.astype(complex))
+        start = size = backend.norm([(1, x)])
+        rates = []
+        for _ in range(24):
+            backend.stage(y, [], start / size, x, solve(x))
+            x, y = y, x
+            size = backend.norm([(1, x)]) or start
+            rates.append(size / start)
+        # Waves come in pairs ±ω, so single ratios swing about their geometric mean.
+        return _STABILITY_RADIUS / float(np.exp(np.log(rates[-12:]).mean()))

@@ -23,12 +23,12 @@ from gyroweave.model.initial import initial_plane
 from gyroweave.solver import resources
 from gyroweave.solver.diagnostics import Diagnostics, Fluxes, Snapshot
 from gyroweave.solver.frequency import NEGLIGIBLE, Frequency, estimate_frequency
+from gyroweave.solver.rescaling import largest_amplitude, rescaling_exponents
 from gyroweave.solver.runge_kutta import RungeKutta4
 
 # The step error costs two passes over the state, and the state does not depend on it.
 ERROR_CHECK_INTERVAL = 20
 ERROR_LIMIT = 500  # times ERROR_TOL
-RESCALE_ABOVE = 1e30  # so that a growing linear mode always fits the single-precision files
 
 
 @dataclass
@@ -40,6 +40,7 @@ class History:
     past_fields: deque[Complex] = field(default_factory=lambda: deque(maxlen=3))  # oldest first
     snapshots: deque[Snapshot] = field(default_factory=lambda: deque(maxlen=2))
     step_error: float = 0.0  # at the last step where it was measured
+    rescalings: list[dict[int, int]] = field(default_factory=list)  # n: the power of 2 taken out
 
 
 class Simulation:
@@ -51,6 +52,7 @@ class Simulation:
         self.threads = resources.choose_threads(case.grid, threads)
         resources.require_memory(self.model, backend, self.threads)
         self._n_field = case.integer("N_FIELD")
+        self._largest_amplitude = largest_amplitude(case)
 
         # Set-up runs one plane in each of our threads, so BLAS must not add its own.
         with threadpool_limits(1):
@@ -80,8 +82,14 @@ class Simulation:
         if needed + others > resources.memory_available():
             raise InputError(f"{self.case.source}: {problem}; lower DELTA_T, NU_EE or N_XI")
         warnings.warn(f"{problem}; steps will be slower", stacklevel=3)
-        for operator in failed:
-            receive(DensePropagator(operator))
+        try:
+            for operator in failed:
+                receive(DensePropagator(operator))
+        except np.linalg.LinAlgError as error:
+            advice = "look for extreme values of NU_EE, DELTA_T, KY or the species"
+            raise InputError(
+                f"{self.case.source}: the collision step is singular; {advice}"
+            ) from error
 
     def start_at(self, time: float, step: int = 0) -> None:
         """Take h as it stands for the state at this time. Call this after `write`."""
@@ -132,39 +140,52 @@ class Simulation:
     def _guard(self, error: float | None) -> None:
         # Every element of h enters some moment, so a NaN anywhere shows in the fields.
         peak = float(np.abs(self._fields.view(float)).max())
-        if not math.isfinite(peak):
+        size = 1.0 if error is None else self.backend.norm([(1, self._h)])
+        if not math.isfinite(peak + size + (error or 0)):
             self._give_up("the solution overflowed or became NaN")
         if error is not None:
-            size = self.backend.norm([(1, self._h)])
             self.history.step_error = error / size if size else 0.0
-            limit = ERROR_LIMIT * self.case["ERROR_TOL"]
-            # The first steps are spared, since the initial condition is not smooth.
-            if math.isinf(size) or (self.history.step > 2 and not self.history.step_error <= limit):
-                self._give_up(
-                    f"the step error is {self.history.step_error:.2g}, above the limit of "
-                    f"{ERROR_LIMIT} * ERROR_TOL = {limit:.2g}"
-                )
-        if peak > RESCALE_ABOVE and not self.case.nonlinear:
+            if self.steps > 2:  # the initial condition is not smooth, so it gets time to settle
+                self.require_accuracy()
+        if not self.case.nonlinear and (error is not None or peak > self._largest_amplitude):
             self._rescale()
 
+    @property
+    def accurate(self) -> bool:
+        """Whether the step error was within its limit when last measured."""
+        return self.history.step_error <= ERROR_LIMIT * self.case["ERROR_TOL"]
+
+    def require_accuracy(self) -> None:
+        if not self.accurate:
+            self._give_up(
+                f"the step error is {self.history.step_error:.2g}, above the limit of "
+                f"{ERROR_LIMIT} * ERROR_TOL = {ERROR_LIMIT * self.case['ERROR_TOL']:.2g}"
+            )
+
     def _give_up(self, symptom: str) -> NoReturn:
-        time_step = min(self.case["DELTA_T"] / 2, self.model.linear.stable_time_step())
-        advice = f"Try DELTA_T={time_step:.1g}"
+        with np.errstate(all="ignore"):
+            limit = self._integrator.stability_limit(self._solve_fields)
+        time_step = min(self.case["DELTA_T"] / 2, limit / 3)  # near the limit, steps are inaccurate
+        advice = f"Try DELTA_T={time_step:.2g}"
         if self.model.has_bracket:
             advice += ". If it recurs, lower AMP, or raise N_RADIAL or UP_RADIAL"
         raise RunError(
-            f"Integration error exceeded limit. At t={self.time:.6g} (step {self.steps}) "
-            f"{symptom}. {advice}"
+            f"Integration error exceeded limit. At t={self.time:.6g} {symptom}. {advice}"
         )
 
     def _rescale(self) -> None:
-        """Bring the largest harmonics of a linear run back to order one, exactly."""
+        """Keep the harmonics of a linear run in range, by exact powers of two."""
         peaks = np.abs(self._fields).max(axis=(0, 1, 3))
-        exponents = np.where(peaks > math.sqrt(RESCALE_ABOVE), np.frexp(peaks)[1], 0)
+        exponents = rescaling_exponents(peaks, self._largest_amplitude)
+        if not exponents.any():
+            return
         factor = np.ldexp(1.0, -exponents)[:, None]
         for part in map(Part.plane, range(self.case.grid.n_theta)):
             self.write(part, factor * self.read(part))
         history = self.history
+        history.rescalings.append(
+            {int(n): int(e) for n, e in zip(self.model.modes.n, exponents, strict=True) if e}
+        )
         self._fields = factor * self._fields
         history.past_fields.extend([factor * past for past in history.past_fields])
         history.snapshots.extend(

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gyroweave.case import Case
-from gyroweave.errors import InputError
+from gyroweave.errors import InputError, RunError
 
 
 class Precision:
@@ -33,17 +33,26 @@ class Precision:
 
     def binary(self, values: ArrayLike) -> bytes:
         size = self.real_bytes
-        return (
-            np.asarray(values)
-            .astype(f"c{2 * size}" if np.iscomplexobj(values) else f"f{size}")
-            .tobytes()
-        )
+        with np.errstate(over="ignore"):
+            stored = np.asarray(values).astype(
+                f"c{2 * size}" if np.iscomplexobj(values) else f"f{size}"
+            )
+        if not np.isfinite(stored).all():
+            raise RunError(
+                f"a result is NaN, or too large for {8 * size}-bit files; look for extreme values "
+                "in the input, or set HIPREC_FLAG=1"
+            )
+        return stored.tobytes()
+
+
+def part_of(path: Path) -> Path:
+    return path.with_name(path.name + ".part")
 
 
 @contextmanager
 def staged(path: Path, *, sync: bool = False) -> Iterator[tuple[BinaryIO, Path]]:
     """A file beside `path`, and its name, to be renamed into place. It is removed on failure."""
-    part = path.with_name(path.name + ".part")
+    part = part_of(path)
     try:
         with part.open("wb") as file:
             yield file, part
@@ -82,3 +91,7 @@ def exclusive_use(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def describe_failure(error: OSError, folder: Path) -> str:
+    return f"{error.filename or folder}: {error.strerror or error}"

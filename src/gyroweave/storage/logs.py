@@ -13,6 +13,12 @@ from gyroweave.version import __version__
 
 CGYRO_COMMIT = "fe9f875"
 _INFO_FILE = "out.cgyro.info"
+_SIGNATURE = "INFO: (CGYRO) Computed by gyroweave"
+
+
+def last_launch_was_ours(folder: Path) -> bool:
+    path = folder / _INFO_FILE
+    return path.exists() and path.read_bytes().startswith(_SIGNATURE.encode())
 
 
 class Logs:
@@ -34,6 +40,10 @@ class Logs:
         line = f"{_now()} [{version} [follows {CGYRO_COMMIT}]][{backend}][{time}]\n"
         (append_to_file if origin else replace_file)(folder / "out.cgyro.version", line)
 
+    def note(self, message: str) -> None:
+        if not self._silent:
+            append_to_file(self._folder / _INFO_FILE, f"INFO: (CGYRO) {message}\n")
+
     def event(self, what: str, seconds: float) -> None:
         append_to_file(self._folder / "out.cgyro.startups", f"{_now()} [{what}] {seconds:.3f} s\n")
 
@@ -53,7 +63,7 @@ class Logs:
 
     def _info(self, backend: str, origin: str | None) -> Iterator[str]:
         model = self._model
-        yield f"INFO: (CGYRO) Computed by gyroweave {__version__} with {backend}"
+        yield f"{_SIGNATURE} {__version__} with {backend}"
         sign = "<" if model.plasma.ion_direction < 0 else ">"
         yield f"INFO: (CGYRO) Ion direction: omega {sign} 0"
         if origin:

@@ -189,6 +189,13 @@ class TimeSeries:
             "restore the file, or start again with --fresh"
         )
 
+    def surplus_records(self) -> int:
+        """How many were written after the checkpoint."""
+        path = self._folder / TIME_FILE
+        return (
+            path.read_bytes().count(b"\n") - self.records if self._series and path.exists() else 0
+        )
+
     def start(self, setup_seconds: dict[str, float]) -> None:
         """Drop the records after the checkpoint, since they are about to be computed again."""
         self._cut_back()

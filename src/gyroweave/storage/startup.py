@@ -54,7 +54,7 @@ def _grids(model: Model) -> str:
     sizes = ("N_TOROIDAL", "N_SPECIES", "N_FIELD", "N_RADIAL", "N_THETA", "N_ENERGY", "N_XI")
     binormal_phase = math.pi * np.arange(n_toroidal) / n_toroidal
     radial_phase = 2 * math.pi * modes.p[: n_radial // 2 * 2] / n_radial
-    values = [
+    values: list[float | None] = [
         *(case.integer(name) for name in (*sizes, "BOX_SIZE")),
         modes.box_length / rho,
         case.integer("N_GLOBAL"),
@@ -63,15 +63,20 @@ def _grids(model: Model) -> str:
         *model.geometry.theta,
         *model.velocity.energy,
         *model.velocity.pitch,
-        *ballooning_angle(model).ravel(),
+        *(ballooning_angle(model).ravel().tolist() or [None]),
         *(modes.k_theta * rho),
         *filter_symbol(case.integer("NUP_ALPHA"), binormal_phase),
-        *filter_symbol(case.integer("NUP_RADIAL"), radial_phase),
+        *(filter_symbol(case.integer("NUP_RADIAL"), radial_phase).tolist() or [None]),
+        case.integer("HIPREC_FLAG"),
     ]
-    lines = [
-        f"{value:4d}" if isinstance(value, int) else f"{value + 0.0:13.6E}" for value in values
-    ]
-    return "\n".join([*lines, *[""] * (n_radial == 1), f"{case.integer('HIPREC_FLAG')}\n"])
+    return "".join(map(_grid_line, values))
+
+
+def _grid_line(value: float | None) -> str:
+    """None stands for an empty list, for which CGYRO leaves a blank line."""
+    if value is None:
+        return "\n"
+    return f"{value:4d}\n" if isinstance(value, int) else f"{value + 0.0:13.6E}\n"
 
 
 def _equilibrium(model: Model) -> str:

@@ -22,16 +22,6 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Position:
-    """Where a checkpoint stands, in more detail than CGYRO's tag has room for."""
-
-    time: float = 0.0
-    steps: int = 0
-    records: int = 0
-    launch_start: float = 0.0  # MAX_TIME counts from here; equals `time` once a launch is complete
-
-
-@dataclass(frozen=True)
 class Summary:
     status: Status
     time: float
@@ -47,7 +37,7 @@ class Summary:
     seconds_per_step: float | None = None
     peak_memory_bytes: int = 0
     phases: dict[str, float] = field(default_factory=dict)
-    checkpoint: Position | None = None
+    checkpoint_time: float | None = None
 
     def to_json(self) -> str:
         known = {name: value for name, value in asdict(self).items() if value is not None}
@@ -57,14 +47,11 @@ class Summary:
         replace_file(folder / SUMMARY_FILE, self.to_json() + "\n")
 
 
-def read_progress(folder: Path) -> tuple[Status | None, Position | None]:
-    """The status and checkpoint in a folder's summary. CGYRO's files decide where it has none."""
+def ended_before_first_checkpoint(folder: Path) -> bool:
     try:
         stored = json.loads((folder / SUMMARY_FILE).read_bytes())
-        status, at = Status(stored["status"]), stored.get("checkpoint")
-        if at is None:
-            return status, None
-        times = float(at["time"]), float(at["launch_start"])
-        return status, Position(times[0], int(at["steps"]), int(at["records"]), times[1])
-    except (OSError, ValueError, LookupError, TypeError, OverflowError):
-        return None, None
+        return (
+            stored["status"] in (Status.RUNNING, Status.FAILED) and "checkpoint_time" not in stored
+        )
+    except (OSError, ValueError, LookupError, TypeError):
+        return False

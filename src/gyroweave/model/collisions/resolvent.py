@@ -19,9 +19,10 @@ class Method(IntEnum):
     DIAGONALISED = 2  # X (1+sΓ)⁻¹ Y
     CORRECTED = 3  # R⁰ − X sΓ(1+sΓ)⁻¹ Y, for weak collisions, where X is ill-conditioned
     REFINED = 4  # DIAGONALISED, then once more on the residual, for very strong collisions
+    CORRECTED_AND_REFINED = 5  # for weak collisions on a very fine pitch grid
 
 
-TIERS = (Method.DIAGONALISED, Method.CORRECTED, Method.REFINED)
+TIERS = (Method.DIAGONALISED, Method.CORRECTED, Method.REFINED, Method.CORRECTED_AND_REFINED)
 
 
 def _unused() -> Real:
@@ -47,15 +48,17 @@ class Resolvent:
 
     def apply(self, s: Real, b: Real) -> Real:
         """For b of shape (mode, column, energy · pitch), and s of shape (mode)."""
+        solution = self._solve_once(s, b)
+        if self.method in (Method.REFINED, Method.CORRECTED_AND_REFINED):
+            solution += self._solve_once(s, b - solution + self.operator.apply(s, solution))
+        return solution
+
+    def _solve_once(self, s: Real, b: Real) -> Real:
         if self.method in (Method.BLOCKS, Method.DIRECT):
             return self._at_zero(b)
-        if self.method is Method.CORRECTED:
-            return self._at_zero(b) - self._through_eigenvectors(s, b, complement=True)
-        solution = self._through_eigenvectors(s, b)
-        if self.method is Method.REFINED:
-            residual = b - solution + self.operator.apply(s, solution)
-            solution += self._through_eigenvectors(s, residual)
-        return solution
+        if self.method in (Method.DIAGONALISED, Method.REFINED):
+            return self._through_eigenvectors(s, b)
+        return self._at_zero(b) - self._through_eigenvectors(s, b, complement=True)
 
     def _at_zero(self, b: Real) -> Real:
         blocks, size, _ = self.inverse.shape
