@@ -8,6 +8,7 @@ import numpy as np
 from gyroweave.case import Case
 from gyroweave.case.keys import COSINE_HARMONICS, SINE_HARMONICS
 from gyroweave.model import Model
+from gyroweave.model.arrays import Real
 from gyroweave.model.linear import filter_symbol
 from gyroweave.storage.ballooning import ballooning_angle
 from gyroweave.storage.files import Precision, replace_file
@@ -63,17 +64,21 @@ def _grids(model: Model) -> str:
         *model.geometry.theta,
         *model.velocity.energy,
         *model.velocity.pitch,
-        *(ballooning_angle(model).ravel().tolist() or [None]),
+        *_or_blank(ballooning_angle(model).ravel()),
         *(modes.k_theta * rho),
         *filter_symbol(case.integer("NUP_ALPHA"), binormal_phase),
-        *(filter_symbol(case.integer("NUP_RADIAL"), radial_phase).tolist() or [None]),
+        *_or_blank(filter_symbol(case.integer("NUP_RADIAL"), radial_phase)),
         case.integer("HIPREC_FLAG"),
     ]
     return "".join(map(_grid_line, values))
 
 
+def _or_blank(values: Real) -> list[float | None]:
+    """CGYRO leaves a blank line for an empty list."""
+    return [*values] if values.size else [None]
+
+
 def _grid_line(value: float | None) -> str:
-    """None stands for an empty list, for which CGYRO leaves a blank line."""
     if value is None:
         return "\n"
     return f"{value:4d}\n" if isinstance(value, int) else f"{value + 0.0:13.6E}\n"
