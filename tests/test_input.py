@@ -157,6 +157,7 @@ def test_a_repeated_key_names_both_lines():
 def test_unreadable_and_oversized_files_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"input\.cgyro: cannot be read: No such file"):
         Case.read(tmp_path)
+    assert problem("# nothing\n").startswith("in: has no settings")
     (tmp_path / "input.cgyro").write_bytes(b"#" * (2**20 + 1))
     with pytest.raises(InputError, match="limit of 1 MiB"):
         Case.read(tmp_path)

@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import pytest
-
 from support import NONLINEAR, REPOSITORY, command, write_input
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]

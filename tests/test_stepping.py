@@ -199,12 +199,12 @@ def test_nan_stops_the_run_at_once(backend):
 
 def test_a_decaying_harmonic_keeps_its_quasilinear_weight():
     keys = {"N_TOROIDAL": 3, "N_RADIAL": 2, "KY": 3, "NU_EE": 3, "UP_ALPHA": 1, "DELTA_T": 0.02}
-    simulation = Simulation(small_case(ADIABATIC, keys, AMP=1e-90))
-    simulation.advance(4000)
-    early = simulation.fluxes().mean[0, Channel.ENERGY, 0, 2]
-    simulation.advance(12000)
-    assert sum(powers.get(2, 0) for powers in simulation.history.rescalings) < -400  # past 1e-200
-    assert simulation.fluxes().mean[0, Channel.ENERGY, 0, 2] == pytest.approx(early, rel=1e-6)
+    faint, strong = (Simulation(small_case(ADIABATIC, keys, AMP=amp)) for amp in (1e-90, 1e25))
+    for simulation in (faint, strong):
+        simulation.advance(7500)
+    assert not strong.history.rescalings
+    assert np.abs(strong.fields[0, :, 2]).max() * 1e-115 < 1e-165, "its square would underflow"
+    assert_close(faint.fluxes().mean[..., 2], strong.fluxes().mean[..., 2], 1e-9)
 
 
 def test_zero_stays_zero_and_gives_no_nan():

@@ -80,6 +80,8 @@ class Case(Mapping[str, float]):
         parsed = syntax.parse_text(text)
         if parsed.problems:
             raise InputError(_listing([f"{source}:{p.line}: {p.message}" for p in parsed.problems]))
+        if not parsed.settings:
+            raise InputError(f"{source}: has no settings; `gyroweave new` writes an example")
         return cls(parsed.settings, source, parsed.notices)
 
     @classmethod
