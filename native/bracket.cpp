@@ -51,8 +51,7 @@ Bracket::Bracket(const Block& block, const ModeCoefficients* mode_table)
 
 template <class Spectrum>
 [[gnu::flatten]] void Bracket::gradient_to_rows(Complex* rows, const Spectrum& spectrum) {
-    const Index m = radial_.third(), n_radial = block_.n_radial;
-    const Index zero = n_radial / 2;
+    const Index m = radial_.third(), n_radial = block_.n_radial, zero = n_radial / 2;
     for (Index n = 0; n < block_.n_toroidal; ++n) {
         Complex *const row = rows + 2 * n * pitch_, *const mirror_row = row + pitch_;
         const Vec harmonic = Vec{} + static_cast<Real>(n), third = Vec{} + static_cast<Real>(m);

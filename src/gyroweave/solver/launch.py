@@ -103,9 +103,7 @@ class Launch:
             self._logs.end(status, None)
             return self._report(status)
         except (RunError, OSError) as error:
-            message = (
-                describe_failure(error, self._folder) if isinstance(error, OSError) else str(error)
-            )
+            message = describe_failure(error, self._folder)
             with suppress(OSError):  # the disk may be what failed
                 self._logs.end(Status.FAILED, message)
             with suppress(OSError):
@@ -113,20 +111,17 @@ class Launch:
             raise RunError(message) from error
 
     def _begin(self) -> None:
-        simulation, origin = self._simulation, None
+        simulation = self._simulation
         if self._start.loads_state:
-            origin = (
-                "Restart data found."
-                if self._start.continues
-                else "Initializing with restart data."
-            )
             self._logs.event("checkpoint read", self._load_seconds)
         self._report(Status.RUNNING)
         write_startup_files(self._folder, simulation.model)
         memory = resources.memory_needed(
             simulation.model, simulation.backend.name, simulation.threads
         )
-        self._logs.start(simulation.backend.description, memory, simulation.time, origin)
+        self._logs.start(
+            simulation.backend.description, memory, simulation.time, self._start.origin
+        )
         self._logs.event("started", self._setup_seconds)
         if self._start.continues:
             write_tag(self._folder, self._case, self._position)  # a kill may have left it behind
@@ -150,9 +145,8 @@ class Launch:
         simulation.step(check=last or stopping)
         self._observer.stepped()
         while simulation.history.rescalings:
-            powers = ", ".join(
-                f"n={n} by 2^{e}" for n, e in simulation.history.rescalings.pop().items()
-            )
+            exponents = simulation.history.rescalings.pop()
+            powers = ", ".join(f"n={n} by 2^{exponent}" for n, exponent in exponents.items())
             self._note(f"at t={simulation.time:g} the solution was divided: {powers}")
 
         interval = case.integer("PRINT_STEP")
@@ -160,13 +154,12 @@ class Launch:
         if status is Status.RUNNING and last:
             seeks_mode = case.grid.n_toroidal == 1 and case["FREQ_TOL"] > 0
             status = Status.UNCONVERGED if seeks_mode else Status.FINISHED
+        checkpoint_due = simulation.steps % (interval * case["RESTART_STEP"]) == 0
         # The first steps may exceed the error limit, but such a state is never saved.
         if status is not Status.RUNNING:
             simulation.require_accuracy()
             self._save(launch_start=simulation.time)
-        elif simulation.accurate and (
-            stopping or simulation.steps % (interval * case["RESTART_STEP"]) == 0
-        ):
+        elif simulation.accurate and (stopping or checkpoint_due):
             self._save(self._position.launch_start)
             status = Status.INTERRUPTED if stopping else status
         return status

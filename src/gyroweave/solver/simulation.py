@@ -218,9 +218,8 @@ class Simulation:
         """How far the fields are from a quadratic extrapolation of the three steps before."""
         oldest, older, old = (past[: self._n_field] for past in self.history.past_fields)
         size = np.abs(self.fields).sum()
-        return (
-            float(np.abs(self.fields - (3 * (old - older) + oldest)).sum() / size) if size else 0.0
-        )
+        departure = np.abs(self.fields - (3 * (old - older) + oldest)).sum()
+        return float(departure / size) if size else 0.0
 
     def frequency(self, negligible: float = NEGLIGIBLE) -> Frequency:
         previous = self.history.past_fields[-1][PHI]

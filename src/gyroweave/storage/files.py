@@ -93,5 +93,7 @@ def exclusive_use(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def describe_failure(error: OSError, folder: Path) -> str:
+def describe_failure(error: Exception, folder: Path) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
     return f"{error.filename or folder}: {error.strerror or error}"

@@ -49,6 +49,13 @@ class Start:
     loads_state: bool = False
     continues: bool = False
 
+    @property
+    def origin(self) -> str | None:
+        """CGYRO's words for it, which tools look for in the log."""
+        if self.continues:
+            return "Restart data found."
+        return "Initializing with restart data." if self.loads_state else None
+
 
 def find_start(folder: Path, case: Case) -> Start:
     """Changes nothing, and refuses whatever would lose or garble results."""
