@@ -83,8 +83,9 @@ class Diagnostics(Generic[State]):
             return np.asarray(sum(sums))
 
         scale = 1j * transport.normalisation(fields)[:3]
-        distances = range(self._model.case.integer("N_GLOBAL") + 1)
-        return np.stack([scale * (correlation(d) - correlation(-d).conj()) for d in distances], -1)
+        reach = self._model.case.integer("N_GLOBAL")
+        at = {distance: correlation(distance) for distance in range(-reach, reach + 1)}
+        return np.stack([scale * (at[d] - at[-d].conj()) for d in range(reach + 1)], axis=-1)
 
     def fluid_moments(self, state: State, fields: Complex, planes: range) -> Complex:
         """(moment, species, θ, n, p): density, energy and parallel flux on the given planes."""

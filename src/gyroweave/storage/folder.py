@@ -95,16 +95,17 @@ def record_keys(case: Case) -> dict[str, float]:
 
 
 def _require_same_records(folder: Path, case: Case, position: Position) -> None:
+    present = record_keys(case)
     earlier = position.record_keys or {
         name: parse_setting(KEYS[name], text).value
         for name, text in read_resolved_input(folder).items()
-        if name in record_keys(case)
+        if name in present
     }
-    for name, value in record_keys(case).items():
+    for name, value in present.items():
         if earlier.get(name, value) != value:
             raise InputError(
                 f"{folder}: its results were written with {name}={earlier[name]}, and records with "
-                f"{name}={case[name]} would not match them; change it back, use another folder, or "
+                f"{name}={value} would not match them; change it back, use another folder, or "
                 "start again with --fresh"
             )
 
