@@ -15,18 +15,18 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-function(add_native_module name)
+function(add_native_module name package)
   nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN})
   target_compile_options(${name} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion
     -Wno-sign-conversion $<$<BOOL:${GYROWEAVE_WERROR}>:-Werror>)
-  install(TARGETS ${name} LIBRARY DESTINATION gyroweave/backends/cpu)
+  install(TARGETS ${name} LIBRARY DESTINATION gyroweave/${package})
 endfunction()
 
 # Each instruction set is a module of its own. In a shared one the linker could merge inline
 # functions, and so put AVX-512 code on the baseline path.
 function(add_kernels instruction_set)
   set(name _kernels_${instruction_set})
-  add_native_module(${name}
+  add_native_module(${name} backends/cpu
     native/bindings.cpp
     native/bracket.cpp
     native/collisions.cpp
@@ -40,7 +40,8 @@ function(add_kernels instruction_set)
   target_link_libraries(${name} PRIVATE Threads::Threads)
 endfunction()
 
-add_native_module(_processor native/processor.cpp)
+add_native_module(_processor backends/cpu native/processor.cpp)
+add_subdirectory(native/fabric)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   add_kernels(baseline)

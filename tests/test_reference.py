@@ -7,20 +7,19 @@ import pytest
 from support import REFERENCE, assert_close, needs_reference
 
 import gyroweave
-from gyroweave import Case, InputError
-from gyroweave.model import Model
+from gyroweave import Case
 
 pytestmark = needs_reference
 
-CORE = sorted(path.name for path in REFERENCE.glob("cases/core-*"))
-ALSO_SUPPORTED = ["full-collision-switches", "full-diagnostics", "full-zeff"]
-REGRESSION = [f"reg{number:02}" for number in (1, 2, 3, 5, 6, 8, 9, 10, 11, 18, 19)]
+CASES = sorted(path.name for path in REFERENCE.glob("cases/*"))
+REGRESSION = sorted(path.name for path in REFERENCE.glob("regression/*"))
 LOGS = {"input.cgyro", "out.cgyro.info", "out.cgyro.version", "out.cgyro.timing"}
 HEADER_BYTES = 16384
 
 
 def run_copy(source, folder, backend="cpu"):
-    shutil.copyfile(source / "input.cgyro", folder / "input.cgyro")
+    for path in (source / "input.cgyro", *source.glob("input.gacode*")):
+        shutil.copyfile(path, folder / path.name)
     return gyroweave.run(folder, backend=backend, threads=2)
 
 
@@ -76,11 +75,11 @@ def compare_folders(ours, theirs):
 
 
 def test_the_reference_is_complete():
-    assert len(CORE) == 22
+    assert (len(CASES), len(REGRESSION)) == (40, 22)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "numpy"])
-@pytest.mark.parametrize("name", CORE + ALSO_SUPPORTED)
+@pytest.mark.parametrize("name", CASES)
 def test_every_file_agrees_with_cgyro(name, backend, tmp_path):
     run_copy(REFERENCE / "cases" / name, tmp_path, backend)
     compare_folders(tmp_path, REFERENCE / "cases" / name)
@@ -106,34 +105,3 @@ def test_a_converged_mode_stops_where_cgyro_does(tmp_path):
     expected = np.loadtxt(source / "out.cgyro.freq")
     assert (summary.status, summary.records) == ("converged", len(expected))
     np.testing.assert_allclose([summary.omega, summary.gamma], expected[-1], rtol=1e-4)
-
-
-def test_every_other_case_is_refused_by_key_name():
-    supported = {*CORE, *ALSO_SUPPORTED, *REGRESSION}
-    folders = [*REFERENCE.glob("cases/*"), *REFERENCE.glob("regression/*")]
-    others = [folder for folder in folders if folder.name not in supported]
-    assert len(others) == 26
-    for folder in others:
-        with pytest.raises(InputError, match=r"input.cgyro:\d+: [A-Z_]+=\S+ asks for"):
-            Case.read(folder)
-
-
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("pyro-template", None),
-        ("pyro-ky-scan", None),
-        ("pyro-flow-shear-linear", "GAMMA_P"),
-        ("pyro-carbon", None),
-        ("pyro-nonlinear-em", "DELTA_T_METHOD"),
-        ("aug-kbm-linear", "ROTATION_MODEL"),
-        ("aug-locpargen", r"Z_2=\S+ must be of either sign"),
-        ("issue-489-adiabatic", "BOX_SIZE=6.96221 must be a whole number"),
-    ],
-)
-def test_public_inputs_are_accepted_or_refused_with_the_cause(name, cause):
-    if cause is None:
-        assert np.isfinite(Model(Case.read(REFERENCE / "wild" / name)).geometry.k_perp(0)).all()
-    else:
-        with pytest.raises(InputError, match=cause):
-            Case.read(REFERENCE / "wild" / name)

@@ -94,31 +94,10 @@ def inactive_keys(values: Values) -> dict[str, str]:
 
 
 def unsupported_physics(values: Values) -> Iterator[Remark]:
-    nonlinear = values["NONLINEAR_FLAG"] == 1
     requests = [
         ("PROFILE_MODEL", values["PROFILE_MODEL"] == 2, "experimental profiles", "1"),
         ("EQUILIBRIUM_MODEL", values["EQUILIBRIUM_MODEL"] == 3, "a Fourier surface", "1 or 2"),
-        ("MACH", values["MACH"] != 0, "rotation", "0"),
-        ("GAMMA_P", values["GAMMA_P"] != 0, "sheared rotation", "0"),
-        ("ROTATION_MODEL", values["ROTATION_MODEL"] != 1, "sonic rotation", "1"),
-        ("GAMMA_E", nonlinear and abs(values["GAMMA_E"]) > SHEAR_THRESHOLD, "flow shear", "0"),
-        ("GLOBAL_FLAG", nonlinear and values["GLOBAL_FLAG"] == 1, "profile curvature", "0"),
-        ("DELTA_T_METHOD", values["DELTA_T_METHOD"] != 0, "adaptive time steps", "0"),
-        ("ZF_TEST_MODE", values["ZF_TEST_MODE"] != 0, "a zonal-flow test", "0"),
-        (
-            "COLLISION_MODEL",
-            values["COLLISION_MODEL"] in (6, 7),
-            "a Galerkin operator",
-            "1, 2, 4 or 5",
-        ),
         ("COLLISION_TEST_MODE", values["COLLISION_TEST_MODE"] != 0, "a developer's test", "0"),
-        ("EXPLICIT_TRAP_FLAG", values["EXPLICIT_TRAP_FLAG"] != 0, "explicit trapping", "0"),
-        (
-            "STREAM_TERM",
-            values["STREAM_TERM"] != 0 and values["STREAM_FACTOR"] != 1,
-            "rescaled streaming",
-            "0",
-        ),
     ]
     for name, requested, physics, supported in requests:
         if requested:

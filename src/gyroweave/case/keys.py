@@ -99,7 +99,7 @@ _MODELS = [
     Key("SILENT_FLAG", "0", FLAG, "Write no results, only checkpoints and the summary"),
     Key("PROFILE_MODEL", "1", one_of(1, 2), "Plasma from this file (1) or input.gacode (2)"),
     Key("EQUILIBRIUM_MODEL", "2", one_of(1, 2), "s-α or extended Miller surface"),
-    Key("COLLISION_MODEL", "4", one_of(1, 2, 4, 5), "Lorentz, Connor, Sugama, or frozen Lorentz"),
+    Key("COLLISION_MODEL", "4", one_of(1, 2, 4, 5, 6, 7), "the collision operator"),
     Key("COLLISION_MOM_RESTORE", "1", FLAG, "Collisions conserve momentum"),
     Key("COLLISION_ENE_RESTORE", "1", FLAG, "Collisions conserve energy"),
     Key("COLLISION_ENE_DIFFUSION", "1", FLAG, "Collisions diffuse in energy"),

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gyroweave.cli import bench, check, new, run
+from gyroweave.cli import answers, bench, cgyro, check, fabric, new, run
 from gyroweave.cli.console import complain, notice
 from gyroweave.errors import GyroweaveError
 from gyroweave.version import __version__
@@ -26,6 +26,9 @@ app.command(epilog="Example: gyroweave new linear itg")(new.new)
 app.command(epilog="Example: gyroweave check itg")(check.check)
 app.command(epilog="Example: gyroweave run itg --threads 4")(run.run)
 app.command(epilog="Example: gyroweave bench itg --steps 200 --json")(bench.bench)
+app.add_typer(answers.commands)
+app.add_typer(cgyro.commands)
+app.add_typer(fabric.commands, name="fabric")
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,1 @@
+# The timing loops of the fabric benchmarks.

@@ -1,0 +1,1 @@
+"""Answers from runs: loading, scans, plots and reports."""

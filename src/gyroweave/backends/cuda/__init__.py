@@ -1,0 +1,1 @@
+"""The operators as CUDA kernels, compiled at run time."""

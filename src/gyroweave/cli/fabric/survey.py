@@ -1,0 +1,5 @@
+"""`gyroweave fabric survey` and `gyroweave fabric diagnose`."""
+
+import typer
+
+commands = typer.Typer()

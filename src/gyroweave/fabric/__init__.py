@@ -1,0 +1,1 @@
+"""Measuring and qualifying the cluster under any MPI program. Knows no physics."""

@@ -1,0 +1,1 @@
+"""Many ranks: the layout, and all of the solver's communication."""
