@@ -11,7 +11,7 @@ from gyroweave.model.threads import map_in_threads
 class FieldSolver:
     """Solves for arrays of shape (row, θ, n, p), whose rows are the fields and then the species.
 
-    Row f of the moments is Σ_a z_a n_a ⟨G_f h⟩, and becomes field f. The row of species a is
+    Row f of the moments is Σ_a z_a N_a ⟨G_f h⟩, and becomes field f. The row of species a is
     ⟨J₀ |uξ| h⟩, and becomes the amplitude that makes its upwind term conserve particles.
     """
 
@@ -29,7 +29,7 @@ class FieldSolver:
             inverse = self._diagonal[PHI, :, : grid.n_radial]
             norm = model.geometry.average_weight @ (self._ion_polarisation * inverse)
             norm[model.modes.filtered[0]] = 1
-            self._zonal_response = model.adiabatic_response * inverse / norm
+            self._zonal_response = model.local_adiabatic_response[:, None] * inverse / norm
 
     def solve(self, moments: Complex) -> Complex:
         flat = moments.reshape(self._diagonal.shape)
@@ -50,10 +50,10 @@ class FieldSolver:
         half = model.grid.n_xi // 2
         weight = 2 * model.velocity.weight[:, half:]  # every summand is even in ξ
         factor = gyroaverage.velocity_factor(plane)[..., half:]
-        susceptibility = plasma.charge * plasma.charge_over_temperature * plasma.density
+        susceptibility = plasma.charge * plasma.charge_over_temperature * model.local_density[plane]
 
         def response(velocity_factor: Real, bessel: Real) -> Real:
-            """Σ_a (z²n/T) ⟨·⟩. It must use the moments' quadrature for Ampère's law to cancel."""
+            """Σ_a (z²N/T) ⟨·⟩. It must use the moments' quadrature for Ampère's law to cancel."""
             weights = susceptibility[:, None, None] * weight * velocity_factor
             return np.asarray(weights.ravel() @ bessel)
 
@@ -61,7 +61,7 @@ class FieldSolver:
         ring_squared = ring**2
         polarisation = model.debye_shielding(plane) + response(factor[PHI], 1 - ring_squared)
         self._ion_polarisation[plane] = polarisation[: model.grid.n_radial]
-        poisson = polarisation + model.adiabatic_response
+        poisson = polarisation + model.local_adiabatic_response[plane]
         active = ~model.modes.filtered.ravel()
         poisson[~active] = 1
 

@@ -7,6 +7,7 @@ import numpy as np
 from gyroweave.case import Case
 from gyroweave.errors import InputError
 from gyroweave.model.arrays import Real
+from gyroweave.model.background import rotating_background, uniform_background
 from gyroweave.model.modes import Modes
 from gyroweave.model.plasma import Plasma
 from gyroweave.model.surface import Surface, make_surface
@@ -18,18 +19,26 @@ class Geometry:
     """The surface on the θ grid. The coefficients have the shape (θ, species)."""
 
     def __init__(self, case: Case, plasma: Plasma, modes: Modes) -> None:
-        self._modes = modes
+        self._case, self._plasma, self._modes = case, plasma, modes
         n_theta, r0 = case.grid.n_theta, case["RMAJ"]
         surface = make_surface(case, plasma)
         self.toroidal_field_at_centre = surface.current / r0
 
         # Differences act in a uniform computational angle; θ is where coefficients are sampled.
         self.angle_step = 2 * math.pi / n_theta
-        self.theta: Real = -math.pi + self.angle_step * np.arange(n_theta, dtype=float)
-        self.grid_metric = surface.sample(self.theta).g_theta
-        if case["CONSTANT_STREAM_FLAG"] == 1:
-            self.theta, self.grid_metric = _equal_arc_grid(case, surface, self.theta)
-        self.metric = m = surface.sample(self.theta)
+        self.theta, self.grid_metric = _poloidal_grid(case, surface)
+        self.metric = surface.sample(self.theta)
+        self.static_shear = self.metric.integrated_shear  # as it is without rotation
+        if case["ROTATION_MODEL"] == 1:
+            self.background = uniform_background(case, plasma)
+        else:
+            self.background = rotating_background(
+                case, plasma, surface, self.theta, self.grid_metric
+            )
+        if case["ROTATION_MODEL"] in (2, 3):  # the grid does not depend on β*, so it stays
+            surface = make_surface(case, plasma, beta_star=self.background.beta_star)
+            self.metric = surface.sample(self.theta)
+        m = self.metric
         volume = self.grid_metric / m.b
         self.average_weight: Real = volume / volume.sum()
 
@@ -46,6 +55,11 @@ class Geometry:
         self.drift_binormal = drift(-m.g_q * (m.normal_curvature + m.diamagnetic_curvature + twist))
         self.drift_pressure = drift(2 * m.g_q * m.diamagnetic_curvature)
 
+    def volume_element(self, radius: float) -> Real:
+        """(θ): Ĝ/B on the surface of another radius, with all other parameters unchanged."""
+        surface = make_surface(self._case, self._plasma, radius=radius)
+        return _poloidal_grid(self._case, surface)[1] / surface.sample(self.theta).b
+
     def k_normal(self, plane: int) -> Real:
         """(n, p): the wavenumber normal to the surface."""
         m, modes = self.metric, self._modes
@@ -56,6 +70,15 @@ class Geometry:
         """(n, p), in units of 1/a."""
         binormal = self._modes.k_theta[:, None] * self.metric.g_q[plane]
         return np.asarray(np.hypot(self.k_normal(plane), binormal))
+
+
+def _poloidal_grid(case: Case, surface: Surface) -> tuple[Real, Real]:
+    """The angles θ, and the Ĝ for which b·∇ = ∂/∂ϑ / (q R₀ Ĝ) in the uniform angle ϑ."""
+    n_theta = case.grid.n_theta
+    uniform = -math.pi + 2 * math.pi / n_theta * np.arange(n_theta, dtype=float)
+    if case["CONSTANT_STREAM_FLAG"] == 1:
+        return _equal_arc_grid(case, surface, uniform)
+    return uniform, surface.sample(uniform).g_theta
 
 
 def _equal_arc_grid(case: Case, surface: Surface, theta: Real) -> tuple[Real, Real]:

@@ -10,6 +10,7 @@ g is h with only the A∥ part of Ψ added.
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from gyroweave.model.arrays import Real
 from gyroweave.model.geometry import Geometry
 from gyroweave.model.modes import Modes
 from gyroweave.model.plasma import Plasma
+from gyroweave.model.rotation import Rotation
 from gyroweave.model.velocity import VelocityGrid
 
 # By half-width m: the centred derivative of order 2m, and the filter that makes it upwind.
@@ -47,10 +49,17 @@ class PlaneCoefficients:
 
 class LinearTerms:
     def __init__(
-        self, case: Case, plasma: Plasma, velocity: VelocityGrid, modes: Modes, geometry: Geometry
+        self,
+        case: Case,
+        plasma: Plasma,
+        velocity: VelocityGrid,
+        modes: Modes,
+        geometry: Geometry,
+        rotation: Rotation | None = None,
     ) -> None:
         self._case, self._plasma = case, plasma
         self._velocity, self._geometry = velocity, geometry
+        self._rotation = rotation or Rotation(case, plasma, geometry)
         self.half_width = case.integer("NUP_THETA")
         self.derivative: Real = np.array(_DERIVATIVE[self.half_width]) / geometry.angle_step
         self.filter: Real = np.array(_FILTER[self.half_width]) / geometry.angle_step
@@ -62,7 +71,8 @@ class LinearTerms:
         # The spectral drifts get the damping that an upwind scheme of that order would have.
         n_toroidal, n_radial = modes.shape
         radial_phase = 2 * math.pi * (modes.p + case["PX0"]) / n_radial
-        self.filter_radial: Real = (case["UP_RADIAL"] * n_radial / modes.box_length) * (
+        up_radial = 0 if case["ZF_TEST_MODE"] else case["UP_RADIAL"]
+        self.filter_radial: Real = (up_radial * n_radial / modes.box_length) * (
             filter_symbol(case.integer("NUP_RADIAL"), radial_phase)
         )
         strength = case["UP_ALPHA"] * n_toroidal * abs(modes.k_theta_unit) / math.pi
@@ -76,16 +86,29 @@ class LinearTerms:
         one = np.ones_like(velocity.weight)
         energy = velocity.energy[:, None] * one
         parallel_energy = velocity.parallel_speed**2
-        drift_radial = outer(geometry.drift_radial[plane], energy + parallel_energy)
-        drift_binormal = outer(geometry.drift_binormal[plane], energy + parallel_energy)
-        gradient = outer(plasma.density_gradient, one)
+        rotation = self._rotation
+        radial = [
+            outer(geometry.drift_radial[plane], energy + parallel_energy),
+            outer(rotation.coriolis_radial[plane], velocity.parallel_speed),
+            outer(rotation.centrifugal_radial[plane], one),
+            outer(rotation.electric_radial[plane], one),
+        ]
+        binormal = [
+            outer(geometry.drift_binormal[plane], energy + parallel_energy),
+            outer(geometry.drift_pressure[plane], parallel_energy),
+            outer(rotation.coriolis_binormal[plane], velocity.parallel_speed),
+            outer(rotation.centrifugal_binormal[plane] + rotation.electric_binormal[plane], one),
+        ]
+        gradient = outer(plasma.density_gradient + geometry.background.extra_gradient[plane], one)
         gradient += outer(plasma.temperature_gradient, energy - 1.5)
+        flow_shear = math.sqrt(2) * rotation.flow_drive[plane] / plasma.thermal_speed
+        gradient += outer(flow_shear, velocity.parallel_speed)
         return PlaneCoefficients(
             streaming=outer(geometry.streaming[plane], velocity.parallel_speed),
             upwind=outer(self._case["UP_THETA"] * np.abs(geometry.streaming[plane]), one),
-            damping_radial=np.abs(drift_radial),
-            damping_binormal=np.abs(drift_binormal),
-            drift_radial=drift_radial,
-            drift_binormal=drift_binormal + outer(geometry.drift_pressure[plane], parallel_energy),
+            damping_radial=reduce(np.add, map(np.abs, radial)),
+            damping_binormal=np.abs(binormal[0]),
+            drift_radial=reduce(np.add, radial),
+            drift_binormal=reduce(np.add, binormal),
             drive=plasma.rho * gradient,
         )

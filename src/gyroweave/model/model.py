@@ -11,6 +11,7 @@ from gyroweave.model.gyroaverage import Gyroaverage
 from gyroweave.model.linear import LinearTerms
 from gyroweave.model.modes import Modes
 from gyroweave.model.plasma import Plasma
+from gyroweave.model.rotation import Rotation
 from gyroweave.model.velocity import VelocityGrid
 
 
@@ -24,8 +25,11 @@ class Model:
         self.velocity = VelocityGrid(case)
         self.modes = Modes(case, self.plasma)
         self.geometry = Geometry(case, self.plasma, self.modes)
+        self.rotation = Rotation(case, self.plasma, self.geometry)
         self.gyroaverage = Gyroaverage(case, self.plasma, self.velocity, self.geometry)
-        self.linear = LinearTerms(case, self.plasma, self.velocity, self.modes, self.geometry)
+        self.linear = LinearTerms(
+            case, self.plasma, self.velocity, self.modes, self.geometry, self.rotation
+        )
 
     @property
     def has_bracket(self) -> bool:
@@ -46,6 +50,17 @@ class Model:
         plasma = self.plasma
         return self.case.adiabatic_electrons * plasma.electron_density / plasma.electron_temperature
 
+    @property
+    def local_density(self) -> Real:
+        """(θ, species). It differs from the case's densities only with sonic rotation."""
+        return self.geometry.background.density
+
+    @property
+    def local_adiabatic_response(self) -> Real:
+        """(θ): `adiabatic_response` with the local density of the electrons."""
+        ratio = self.geometry.background.electron_density / self.plasma.electron_density
+        return self.adiabatic_response * ratio
+
     def debye_shielding(self, plane: int) -> Real:
         """(mode): k⊥² λ_D² n_e/T_e."""
         plasma = self.plasma
@@ -57,6 +72,6 @@ class Model:
         return (self.geometry.k_perp(plane).ravel() * self.plasma.rho) ** 2 / self.plasma.beta_hat
 
     def moment_weights(self, plane: int) -> Real:
-        """(field, species, energy, pitch): z n w G_f without the Bessel function, for all three."""
-        charge_density = (self.plasma.charge * self.plasma.density)[:, None, None]
+        """(field, species, energy, pitch): z N w G_f without the Bessel function, for all three."""
+        charge_density = (self.plasma.charge * self.local_density[plane])[:, None, None]
         return charge_density * self.velocity.weight * self.gyroaverage.velocity_factor(plane)

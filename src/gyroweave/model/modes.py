@@ -16,6 +16,9 @@ class Modes:
         grid = case.grid
         self.n: Index = np.arange(grid.n_toroidal) if grid.n_toroidal > 1 else np.array([1])
         self.p: Index = np.arange(grid.n_radial) - grid.n_radial // 2
+        self._zonal_test = case["ZF_TEST_MODE"] > 0
+        if self._zonal_test:
+            self.n, self.p = np.array([0]), np.arange(1, grid.n_radial + 1)
         self.shape = (grid.n_toroidal, grid.n_radial)
         self.k_theta_unit = plasma.q / case["RMIN"]
         self.box_length = abs(case["BOX_SIZE"] / (case["S"] * self.k_theta_unit))
@@ -32,7 +35,8 @@ class Modes:
     @property
     def filtered(self) -> Mask:
         """(n, p): the background, and the zonal mode without a partner. They have no fields."""
-        return np.outer(self.n == 0, (self.p == 0) | (self.p == self.p[0]))
+        unpaired = (self.p == self.p[0]) & (not self._zonal_test)
+        return np.outer(self.n == 0, (self.p == 0) | unpaired)
 
     def link(self, turns: int) -> tuple[Index, Complex]:
         """Mode index and phase such that f(mode, θ + 2π turns) = phase · f(index, θ).

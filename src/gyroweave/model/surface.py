@@ -37,31 +37,54 @@ class Metric:
     integrated_shear: Real
 
 
+@dataclass(frozen=True)
+class FullMetric(Metric):
+    """With the functions that only rotation needs."""
+
+    dradius_dr: Real  # of the major radius, like the next
+    dradius_dtheta: Real
+    slip: Real  # of θ along the surface, as r changes
+    coriolis_sine: Real  # the direction of the Coriolis drift: sin θ and cos θ on a thin circle
+    coriolis_cosine: Real
+
+
 class Surface(Protocol):
     current: float  # I = R B_t
 
-    def sample(self, theta: Real) -> Metric: ...
+    def sample(self, theta: Real) -> FullMetric: ...
 
 
-def make_surface(case: Case, plasma: Plasma) -> Surface:
+def make_surface(
+    case: Case, plasma: Plasma, *, beta_star: Real | None = None, radius: float | None = None
+) -> Surface:
+    """`beta_star`, as cosine harmonics in θ, and `radius` replace the case's own."""
     if case["EQUILIBRIUM_MODEL"] == 1:
-        return SAlphaSurface(case, plasma)
-    return ShapedSurface(case, plasma, _miller_contour(case))
+        return SAlphaSurface(case, plasma, beta_star, radius)
+    contour = _miller_contour(case, radius or case["RMIN"])
+    return ShapedSurface(case, plasma, contour, beta_star, radius)
 
 
 class SAlphaSurface:
     """Closed forms with CGYRO's conventions: B is positive and dB/dθ is kept to first order."""
 
-    def __init__(self, case: Case, plasma: Plasma) -> None:
+    def __init__(
+        self,
+        case: Case,
+        plasma: Plasma,
+        beta_star: Real | None = None,
+        radius: float | None = None,
+    ) -> None:
         self._case, self._plasma = case, plasma
+        self._radius = radius or case["RMIN"]
+        self._beta_star = plasma.beta_star if beta_star is None else float(beta_star.sum())
         self.current = case["RMAJ"]
 
-    def sample(self, theta: Real) -> Metric:
-        r, r0, shear = self._case["RMIN"], self._case["RMAJ"], self._case["S"]
-        q, beta_star = self._plasma.q, self._plasma.beta_star
+    def sample(self, theta: Real) -> FullMetric:
+        r, r0, shear = self._radius, self._case["RMAJ"], self._case["S"]
+        q, beta_star = self._plasma.q, self._beta_star
         cos, sin, one = np.cos(theta), np.sin(theta), np.ones_like(theta)
         b = 1 / (1 + r / r0 * cos)
-        return Metric(
+        return FullMetric(
             major_radius=r0 + r * cos,
             grad_r=one,
             b=b,
@@ -74,6 +97,11 @@ class SAlphaSurface:
             normal_curvature=b * cos,
             diamagnetic_curvature=-r0 * beta_star * one,
             integrated_shear=shear * theta - q**2 * r0 * beta_star * sin,
+            dradius_dr=cos,
+            dradius_dtheta=-r * sin,
+            slip=0 * one,
+            coriolis_sine=b * sin,
+            coriolis_cosine=b * cos,
         )
 
 
@@ -90,7 +118,7 @@ class Contour:
     z_tt: Real
 
 
-def _miller_contour(case: Case) -> Contour:
+def _miller_contour(case: Case, r: float) -> Contour:
     """R = R₀ + r cos A(θ) and Z = Z₀ + κ r sin θ, where A − θ is a short Fourier series."""
     asymmetry = 1 - case["UDSYMMETRY_FLAG"]
     cosines = asymmetry * np.array([case[f"SHAPE_COS{m}"] for m in COSINE_HARMONICS])
@@ -109,7 +137,7 @@ def _miller_contour(case: Case) -> Contour:
     angle_t = 1 + cos @ (m * sines) - sin @ (m * cosines)
     angle_tt = -cos @ (m**2 * cosines) - sin @ (m**2 * sines)
     angle_shear = cos @ cosine_shears + sin @ sine_shears
-    r, kappa = case["RMIN"], case["KAPPA"]
+    kappa = case["KAPPA"]
     return Contour(
         r=case["RMAJ"] + r * np.cos(angle),
         r_r=case["SHIFT"] + np.cos(angle) - angle_shear * np.sin(angle),
@@ -124,8 +152,17 @@ def _miller_contour(case: Case) -> Contour:
 class ShapedSurface:
     """A local Grad–Shafranov equilibrium about any contour (Candy, PPCF 51, 105009, 2009)."""
 
-    def __init__(self, case: Case, plasma: Plasma, contour: Contour) -> None:
-        r, r0, q, c = case["RMIN"], case["RMAJ"], plasma.q, contour
+    def __init__(
+        self,
+        case: Case,
+        plasma: Plasma,
+        contour: Contour,
+        beta_star: Real | None = None,
+        radius: float | None = None,
+    ) -> None:
+        r, r0, q, c = radius or case["RMIN"], case["RMAJ"], plasma.q, contour
+        harmonics = np.array([plasma.beta_star]) if beta_star is None else beta_star
+        beta_star = np.cos(np.outer(_FINE_THETA, np.arange(harmonics.size))) @ harmonics
         jacobian = c.r * (c.r_r * c.z_t - c.r_t * c.z_r)
         if jacobian.min() <= 0:
             raise InputError(
@@ -143,17 +180,18 @@ class ShapedSurface:
         b_t = self.current / c.r
         b_p = r * grad_r / (q * c.r)
         b = -case["BTCCW"] * np.hypot(b_t, b_p)
-        db_dtheta = _periodic_derivative(b)
+        db_dtheta = periodic_difference(b[:-1], _STEP)  # the last point repeats the first
+        db_dtheta = np.append(db_dtheta, db_dtheta[0])
 
         shaping = _integral_from_zero(2 * b_t / b_p * (curvature - normal_r / c.r) * measure)
         current = _integral_from_zero((b / b_p) ** 2 * measure)
-        pressure = _integral_from_zero(grad_r * b_t / b_p**3 * plasma.beta_star / 2 * measure)
+        pressure = _integral_from_zero(grad_r * b_t / b_p**3 * beta_star / 2 * measure)
         # The global shear fixes dI/dψ, the one free constant of the local equilibrium.
         known = shaping - pressure
         slope = (2 * math.pi * q * case["S"] / r - known[-1] + known[0]) / (
             current[-1] - current[0]
         )
-        self._table = Metric(
+        self._table = FullMetric(
             major_radius=c.r,
             grad_r=grad_r,
             b=b,
@@ -164,21 +202,24 @@ class ShapedSurface:
             g_q=b / grad_r,
             geodesic_curvature=r0 * b_t * db_dtheta / (arc * b**2),
             normal_curvature=r0 * (b_t**2 * normal_r / c.r + b_p**2 * curvature) / b**2,
-            diamagnetic_curvature=-r0 * grad_r * plasma.beta_star / (2 * b**2),
+            diamagnetic_curvature=-r0 * grad_r * beta_star / (2 * b**2),
             integrated_shear=b_p / b * c.r * grad_r * (known + slope * current),
+            dradius_dr=c.r_r,
+            dradius_dtheta=c.r_t,
+            slip=(c.r_r * c.r_t + c.z_r * c.z_t) / arc,
+            coriolis_sine=-c.r_t / arc,
+            coriolis_cosine=b_t / b * normal_r,
         )
 
-    def sample(self, theta: Real) -> Metric:
-        columns = (getattr(self._table, column.name) for column in fields(Metric))
-        return Metric(*(np.interp(theta, _FINE_THETA, column) for column in columns))
+    def sample(self, theta: Real) -> FullMetric:
+        columns = (getattr(self._table, column.name) for column in fields(FullMetric))
+        return FullMetric(*(np.interp(theta, _FINE_THETA, column) for column in columns))
 
 
-def _periodic_derivative(values: Real) -> Real:
-    """Five-point difference on the fine grid, whose last point repeats the first."""
-    f = values[:-1]
+def periodic_difference(f: Real, step: float) -> Real:
+    """The five-point derivative of one period of a function."""
     near, far = np.roll(f, -1) - np.roll(f, 1), np.roll(f, -2) - np.roll(f, 2)
-    derivative = (8 * near - far) / (12 * _STEP)
-    return np.append(derivative, derivative[0])
+    return np.asarray((8 * near - far) / (12 * step))
 
 
 def _integral_from_zero(values: Real) -> Real:

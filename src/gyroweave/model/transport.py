@@ -78,9 +78,14 @@ class Transport:
         # Gyration carries toroidal momentum too, in proportion to this times ε(1−ξ²).
         gyration = plasma.rho * k_normal * temperature * b_p / (charge * b**2)
 
+        rigid_flow = model.case["MACH"] * radius / model.case["RMAJ"]
+
         def carried(density: Complex, energy: Complex, flow: Complex, spin: Complex) -> Complex:
-            momentum = mass * radius * (flow * b_t / b - 1j * gyration * spin)
-            return np.array([density, temperature * energy, momentum])
+            toroidal_flow = flow * b_t / b - 1j * gyration * spin
+            if model.case["MACH"]:
+                toroidal_flow += rigid_flow * density
+            energy = self._with_potential_energy(energy, density, planes)
+            return np.array([density, temperature * energy, mass * radius * toroidal_flow])
 
         one, energy, v, v_energy, v_v, ring_perp, perp, perp_energy, perp_v = projected
         by_field = [carried(one, energy, v, perp)]
@@ -94,11 +99,15 @@ class Transport:
             by_field.append(carried(moment * perp, moment * perp_energy, moment * perp_v, spin))
         return np.array(by_field)
 
+    def _with_potential_energy(self, kinetic: Complex, density: Complex, planes: slice) -> Complex:
+        potential = self._model.rotation.potential_energy[planes].T[..., None, None]
+        return kinetic + potential * density if potential.any() else kinetic
+
     def correlation(self, carriers: Complex, fields: Complex, planes: slice) -> Complex:
         """(field, channel, species, n): these planes' share of the average of Σ_p carrier · F*."""
-        weighted = fields.conj() * self._model.geometry.average_weight[planes, None, None]
-        sums: Complex = np.einsum("fcajnp,fjnp->fcan", carriers, weighted)
-        return sums * self._model.plasma.density[:, None]
+        weight = self._model.geometry.average_weight[:, None] * self._model.local_density
+        by_plane: Complex = np.einsum("fcajnp,fjnp->fcajn", carriers, fields.conj())
+        return np.asarray((by_plane * weight[planes].T[..., None]).sum(axis=3))
 
     def exchange(self, particles: list[Complex], fields: list[Complex], planes: slice) -> Real:
         """(field, 1, species, n), from the particle carriers and the fields of three steps."""
@@ -125,10 +134,16 @@ class Transport:
             exchange_scale = np.where(modes.n > 0, inverse, exchange_scale)
         return np.array([flux_scale] * 3 + [exchange_scale])[:, None]
 
-    def fluid_moments(self, projected: Complex, phi: Complex) -> Complex:
-        """(moment, species, θ, n, p): density, energy and parallel particle flux, over ρ."""
+    def fluid_moments(self, projected: Complex, phi: Complex, planes: slice = slice(1)) -> Complex:
+        """(moment, species, θ, n, p): density, energy and parallel particle flux, over ρ.
+
+        `planes` says where the projections were taken, which matters with sonic rotation.
+        """
         plasma = self._model.plasma
         maxwellian = self.whole_box.weights[:3].sum(axis=(2, 3))
         boltzmann = np.multiply.outer(maxwellian * plasma.charge_over_temperature, phi)
-        scale = plasma.density * np.array([plasma.temperature**power for power in (0, 1, 0)])
-        return np.asarray((projected[:3] - boltzmann) * scale[..., None, None, None] / plasma.rho)
+        moments = projected[:3] - boltzmann
+        energy = self._with_potential_energy(moments[1], moments[0], planes)
+        moments[1] = plasma.temperature[:, None, None, None] * energy
+        density = self._model.local_density[planes].T[..., None, None]
+        return np.asarray(moments * density / plasma.rho)

@@ -92,7 +92,9 @@ class Diagnostics(Generic[State]):
         transport = self._transport
         pieces = [
             transport.fluid_moments(
-                self._backend.project(state, fields, transport.whole_box, plane), fields[PHI, plane]
+                self._backend.project(state, fields, transport.whole_box, plane),
+                fields[PHI, plane],
+                plane,
             )
             for plane in (slice(j, j + 1) for j in planes)
         ]

@@ -19,6 +19,8 @@ def ballooning_angle(model: Model) -> Real:
 def along_field_line(model: Model, values: Complex) -> Complex:
     """From (..., θ, p) to (..., turn, θ), with the phase that makes the function continuous."""
     modes = model.modes
+    if modes.has_zonal:  # each radial mode closes on itself
+        return values.swapaxes(-1, -2)
     turns = modes.twist_sign * (modes.p + model.case["PX0"])
     continuous = values * np.exp(-2j * math.pi * model.plasma.q * turns)
     return continuous[..., :: modes.twist_sign].swapaxes(-1, -2)

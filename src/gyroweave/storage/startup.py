@@ -98,7 +98,7 @@ def _equilibrium(model: Model) -> str:
         *(asymmetry * case[name] for name in ("ZMAG", "DZMAG")),
         *(case[f"SHAPE_{s}SIN{m}"] for m in SINE_HARMONICS for s in ("", "S_")),
         *(asymmetry * case[f"SHAPE_{s}COS{m}"] for m in COSINE_HARMONICS for s in ("", "S_")),
-        *(plasma.rho, case["KY"], case["BETAE_UNIT"], plasma.beta_star),
+        *(plasma.rho, case["KY"], case["BETAE_UNIT"], model.geometry.background.beta_star.sum()),
         *(case[name] for name in ("LAMBDA_STAR", "GAMMA_E", "GAMMA_P", "MACH")),
         *(0.0, 0.0, model.geometry.toroidal_field_at_centre),
         *[0.0] * 8,  # physical units, which need experimental profiles
@@ -110,21 +110,19 @@ def _equilibrium(model: Model) -> str:
 
 
 def _rotation(model: Model) -> str:
-    """Without sonic rotation the densities are uniform on the surface."""
-    plasma = model.plasma
-    densities = np.repeat(plasma.density, model.grid.n_theta)
-    values = [*np.ones(model.grid.n_species), *plasma.density_gradient, *densities]
+    rotation, densities = model.rotation, model.local_density.T.ravel()
+    values = [*rotation.mean_density_ratio(), *rotation.effective_gradient(), *densities]
     return Precision(model.case).column(values)
 
 
 def _geometry(model: Model) -> bytes:
-    g, grid = model.geometry, model.grid
+    g, rotation, grid = model.geometry, model.rotation, model.grid
     first_species = (g.streaming, g.trapping, g.drift_radial, g.drift_binormal, g.drift_pressure)
     rows = [
         *(g.theta, g.metric.g_theta, g.metric.b),
         *(coefficient[:, 0] for coefficient in first_species),
-        *np.zeros((3, grid.n_theta)),  # the Coriolis drifts and the drive by sheared flow
+        *(rotation.coriolis_binormal[:, 0], rotation.coriolis_radial[:, 0], rotation.flow_drive),
         [g.k_perp(plane)[0, grid.n_radial // 2] for plane in range(grid.n_theta)],
-        g.metric.integrated_shear,
+        g.static_shear,
     ]
     return Precision(model.case).binary(np.array(rows))

@@ -1,0 +1,85 @@
+"""What toroidal rotation adds to the kinetic equation."""
+
+import math
+
+import numpy as np
+
+from gyroweave.case import Case
+from gyroweave.model.arrays import Real
+from gyroweave.model.geometry import Geometry
+from gyroweave.model.plasma import Plasma
+
+_RADIAL_STEP = 1e-3  # of the forward difference behind `effective_gradient`
+
+
+class Rotation:
+    """The coefficients have the shape (θ, species).
+
+    ROTATION_MODEL=1 has the terms that are linear in the flow, and 2 adds the centrifugal ones.
+    The rest isolate parts of those: 3 has them all, 4 all but the centrifugal drift, 5 only that.
+    """
+
+    def __init__(self, case: Case, plasma: Plasma, geometry: Geometry) -> None:
+        self._case, self._plasma, self._geometry = case, plasma, geometry
+        model, r0, rho = case.integer("ROTATION_MODEL"), case["RMAJ"], plasma.rho
+        m, background = geometry.metric, geometry.background
+        omega, shear = case["MACH"] / r0, m.integrated_shear
+        mass_over_charge = plasma.mass / plasma.charge
+
+        # The Coriolis drift is these times uξ, and the drive by sheared flow is v∥ m/T times this.
+        linear = model <= 2
+        coriolis = linear * -2 * math.sqrt(2) * omega * rho / m.b
+        momentum = mass_over_charge * plasma.thermal_speed
+        self.coriolis_radial = np.outer(coriolis * m.grad_r * m.coriolis_sine, momentum)
+        self.coriolis_binormal = np.outer(
+            coriolis * m.g_q * (m.coriolis_cosine + shear * m.coriolis_sine), momentum
+        )
+        toroidal = m.b_toroidal / m.b
+        self.flow_drive: Real = linear * case["GAMMA_P"] * toroidal * m.major_radius / r0
+
+        # Drifts that are the same at all velocities: centrifugal, and E×B in the potential Φ.
+        force = (model in (2, 3, 5)) * -rho * omega**2 * m.major_radius / m.b
+        self.centrifugal_radial = np.outer(
+            force * m.grad_r * m.coriolis_sine * toroidal, mass_over_charge
+        )
+        self.centrifugal_binormal = np.outer(
+            force * m.g_q * (shear * m.coriolis_sine * toroidal + m.coriolis_cosine / toroidal),
+            mass_over_charge,
+        )
+        field = -rho * background.parallel_field / m.b_poloidal
+        self.electric_radial: Real = (field * m.grad_r * toroidal)[:, None]
+        across = m.b_toroidal * shear / m.grad_r + m.slip * m.b
+        self.electric_binormal: Real = (rho * background.potential_slope + field * across)[:, None]
+
+        # λ, a particle's potential energy over its temperature, and the force ω_λ that it exerts.
+        inertia = (model in (2, 3, 4)) * omega**2 * plasma.mass / plasma.temperature
+        response = plasma.charge_over_temperature
+        potential = background.potential - geometry.average_weight @ background.potential
+        self.potential_energy = np.outer(potential, response)
+        self.potential_energy -= np.outer(m.major_radius**2 / 2, inertia)
+        outward = m.major_radius * m.dradius_dtheta / (plasma.q * r0 * m.g_theta)
+        slope = np.outer(background.parallel_field, response) - np.outer(outward, inertia)
+        self.trapping: Real = -slope * plasma.thermal_speed / math.sqrt(2)
+
+    @property
+    def traps(self) -> bool:
+        """Whether there is a force along the field besides the mirror force."""
+        return bool(self.trapping.any())
+
+    def mean_density_ratio(self) -> Real:
+        """(species): the surface average of the density, over the density that the case gives."""
+        geometry = self._geometry
+        return geometry.average_weight @ geometry.background.density / self._plasma.density
+
+    def effective_gradient(self) -> Real:
+        """(species): the DLNNDR for which the averaged density would have the given gradient."""
+        given, geometry = self._plasma.density_gradient, self._geometry
+        if self._case["ROTATION_MODEL"] == 1:
+            return given
+        volume = geometry.grid_metric / geometry.metric.b
+        growth = (
+            geometry.volume_element(self._case["RMIN"] + _RADIAL_STEP) - volume
+        ) / _RADIAL_STEP
+        density, slope = geometry.background.density, geometry.background.density_slope
+        particles = growth @ density + volume @ (density * (slope + given))
+        return np.asarray(given + particles / (volume @ density) - growth.sum() / volume.sum())
