@@ -66,9 +66,14 @@ class Series:
 
 def plotted_planes(model: Model) -> range:
     n_theta, count = model.grid.n_theta, model.case.integer("THETA_PLOT")
-    return (
-        range(n_theta // 2, n_theta // 2 + 1) if count == 1 else range(0, n_theta, n_theta // count)
-    )
+    if count > 1:
+        return range(0, n_theta, n_theta // count)
+    plane = n_theta // (3 if _is_zonal_test(model) else 2)
+    return range(plane, plane + 1)
+
+
+def _is_zonal_test(model: Model) -> bool:
+    return model.case["ZF_TEST_MODE"] > 0
 
 
 def _flux_series(model: Model, precision: Precision) -> Iterator[Series]:
@@ -82,13 +87,17 @@ def _flux_series(model: Model, precision: Precision) -> Iterator[Series]:
     def profile(channel: int) -> Callable[[Record], bytes]:
         return lambda r: precision.binary(np.moveaxis(_present(r.flux_harmonics)[:, channel], 2, 0))
 
+    def checksum(record: Record) -> str:
+        summed = record.fields if _is_zonal_test(model) else record.flux[:, :3]
+        return f"{np.abs(summed).sum():18.12E}\n"
+
     yield Series("bin.cgyro.ky_flux", lambda r: by_harmonic(r.flux), channels * size)
     yield Series("bin.cgyro.ky_cflux", lambda r: by_harmonic(r.central_flux), channels * size)
     if case["GFLUX_PRINT_FLAG"] == 1:
         for channel, name in enumerate(_CHANNELS):
             harmonics = case.integer("N_GLOBAL") + 1
             yield Series(f"bin.cgyro.lky_flux_{name}", profile(channel), 2 * harmonics * size)
-    yield Series("out.cgyro.prec", lambda r: f"{np.abs(r.flux[:, :3]).sum():18.12E}\n")
+    yield Series("out.cgyro.prec", checksum)
 
 
 def _spectrum_series(model: Model, precision: Precision) -> Iterator[Series]:
@@ -122,7 +131,7 @@ def _single_mode_series(model: Model, precision: Precision) -> Iterator[Series]:
         return along_field_line(model, big_h).astype(np.complex64).tobytes()
 
     yield Series("out.cgyro.freq", lambda r: precision.row(r.frequency.view(float)))
-    if case["BOX_SIZE"] == 1:
+    if case["BOX_SIZE"] == 1 or _is_zonal_test(model):
         for index, name in enumerate(_FIELDS[: case.integer("N_FIELD")]):
             yield Series(f"bin.cgyro.{name}b", field(index), 2 * precision.real_bytes * points)
     if case["H_PRINT_FLAG"] == 1:
