@@ -14,7 +14,7 @@ from gyroweave.errors import InputError
 from gyroweave.model import Model
 from gyroweave.model.collisions.operator import CollisionOperator
 from gyroweave.model.threads import MAX_SETUP_THREADS
-from gyroweave.solver.runge_kutta import RungeKutta4
+from gyroweave.solver.adaptive import states_needed
 
 MAX_THREADS = 1024
 _UNKNOWNS_PER_THREAD = 4096  # with less, handing out the work costs more than it saves
@@ -36,7 +36,7 @@ def choose_threads(grid: Grid, requested: int | None) -> int:
 def memory_needed(model: Model, backend: str, threads: int) -> dict[str, int]:
     """An estimate of the peak, in bytes by purpose. Making it allocates nothing large."""
     grid, case, n_field = model.grid, model.case, model.gyroaverage.n_field
-    needs = backend_class(backend).memory_needed(model, RungeKutta4.STATES, threads)
+    needs = backend_class(backend).memory_needed(model, states_needed(case), threads)
     points = grid.n_modes * grid.n_theta
 
     collisions = CollisionOperator(model)

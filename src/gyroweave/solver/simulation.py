@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections import deque
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext
 from typing import NoReturn
 
 import numpy as np
@@ -20,27 +19,22 @@ from gyroweave.model.collisions.propagators import factor_planes
 from gyroweave.model.fields import FieldSolver
 from gyroweave.model.gyroaverage import PHI
 from gyroweave.model.initial import initial_plane
+from gyroweave.model.shear import ShearTerms
 from gyroweave.solver import resources
+from gyroweave.solver.adaptive import SubstepError, make_integrator
+from gyroweave.solver.continuation import Continuation
 from gyroweave.solver.diagnostics import Diagnostics, Fluxes, Snapshot
 from gyroweave.solver.frequency import NEGLIGIBLE, Frequency, estimate_frequency
+from gyroweave.solver.history import History
 from gyroweave.solver.rescaling import largest_amplitude, rescaling_exponents
-from gyroweave.solver.runge_kutta import RungeKutta4
+from gyroweave.solver.shear import DiscreteShift
+from gyroweave.solver.source import ZonalSource, take_average
+
+__all__ = ["Continuation", "History", "Simulation"]
 
 # The step error costs two passes over the state, and the state does not depend on it.
 ERROR_CHECK_INTERVAL = 20
 ERROR_LIMIT = 500  # times ERROR_TOL
-
-
-@dataclass
-class History:
-    """All that the next steps depend on, besides h."""
-
-    time: float = 0.0
-    step: int = 0  # records fall on multiples of PRINT_STEP
-    past_fields: deque[Complex] = field(default_factory=lambda: deque(maxlen=3))  # oldest first
-    snapshots: deque[Snapshot] = field(default_factory=lambda: deque(maxlen=2))
-    step_error: float = 0.0  # at the last step where it was measured
-    rescalings: list[dict[int, int]] = field(default_factory=list)  # n: the power of 2 taken out
 
 
 class Simulation:
@@ -62,7 +56,8 @@ class Simulation:
             with self.timers("collision set-up"):
                 self._prepare_collisions()
         self._diagnostics = Diagnostics(self.backend)
-        self._integrator = RungeKutta4(self.backend)
+        self._integrator = make_integrator(self.backend)
+        self._prepare_shear()
         self._h = self.backend.new_state()
         for plane in range(case.grid.n_theta):
             self.write(Part.plane(plane), initial_plane(self.model, plane).astype(complex))
@@ -91,36 +86,99 @@ class Simulation:
                 f"{self.case.source}: the collision step is singular; {advice}"
             ) from error
 
-    def start_at(self, time: float, step: int = 0) -> None:
-        """Take h as it stands for the state at this time. Call this after `write`."""
-        self._origin = (time, step)
+    def _prepare_shear(self) -> None:
+        shear = ShearTerms(self.model)
+        self._shift = DiscreteShift(self.backend, shear) if shear.shift_rate.any() else None
+        self._source = ZonalSource(self.backend, shear) if shear.has_source else None
+        if shear.has_curvature:
+            warnings.warn("profile curvature (GLOBAL_FLAG=1) is experimental", stacklevel=3)
+
+    def start_at(self, time: float, step: int = 0, step_proposal: float | None = None) -> None:
+        """Take h as it stands for the state at this time, as CGYRO does. Call it after `write`."""
+        self.resume(time, step, Continuation({"step_proposal": step_proposal}))
+
+    def resume(self, time: float, step: int, continuation: Continuation) -> None:
+        """Go on exactly where `continuation` was taken. Call this after `write`."""
+        proposal = continuation.scalars.get("step_proposal") or 0.0
+        self._integrator.proposal = proposal if proposal > 0 else math.inf
+        if self._shift:
+            self._shift.restore(continuation)
+        if not self._source and "source_average" in continuation.arrays:
+            take_average(self.backend, self._h)
         self._fields = self._solve_fields(self._h)
+        if self._source:
+            self._source.start_at(time, self._h)
+            self._source.restore(continuation)
+            with self._before_source():
+                self._fields = self._solve_fields(self._h)
+            self._refresh_upwind_rows()
+
         self.history = History(time, step)
         self.history.past_fields.extend([self._fields] * 3)
         if self.case["EXCH_FLAG"] == 1:
             self.history.snapshots.extend([self._snapshot()] * 2)
+        self.history.restore(continuation, self.case["DELTA_T"], self._n_field)
+
+    def continuation(self) -> Continuation:
+        """A copy of all that the next steps depend on, besides h, the time and the step count."""
+        saved = Continuation({"step_proposal": self.step_proposal})
+        self.history.save(saved, self.case["DELTA_T"], self._n_field)
+        for stage in (self._shift, self._source):
+            if stage:
+                stage.save(saved)
+        return saved
 
     def step(self, *, check: bool = False) -> None:
         """Advance by DELTA_T. With `check`, the step error is measured even if it is not due."""
-        history, time_step = self.history, self.case["DELTA_T"]
+        history = self.history
         if self.case["EXCH_FLAG"] == 1 and self._steps_to_record() <= 2:
             with self.timers("output"):
                 history.snapshots.append(self._snapshot())
         check = check or self._steps_to_record() == 1 or history.step % ERROR_CHECK_INTERVAL == 2
-        history.step += 1
-        history.time = self._origin[0] + (history.step - self._origin[1]) * time_step
+        history.tick(self.case["DELTA_T"])
         history.past_fields.append(self._fields)
 
         with np.errstate(all="ignore"):  # a blow-up is reported below, once
-            self._h = self._integrator.step(self._h, self._fields, time_step, self._solve_fields)
+            self._explicit_step()
             with self.timers("checks"):
                 error = self._integrator.error_norm(self._h) if check else None
             fields = self._solve_fields(self._h)
             with self.timers("collisions"):
                 self.backend.collide(self._h, fields)
+            if self._shift:
+                with self.timers("linear"):
+                    self._shift.apply(self._h)
             self._fields = self._solve_fields(self._h)
+            if self._source:
+                with self.timers("linear"):
+                    self._source.apply(self._h)
+                self._refresh_upwind_rows()
             with self.timers("checks"):
                 self._guard(error)
+
+    def _explicit_step(self) -> None:
+        amend = self._amend_stale_stage if self._source and self._source.stale else None
+        try:
+            self._h = self._integrator.step(
+                self._h, self._fields, self.case["DELTA_T"], self._solve_fields, amend
+            )
+        except SubstepError as error:
+            self._give_up(str(error))
+
+    def _amend_stale_stage(self, out: object, weight: float, state: object) -> None:
+        if self._source:
+            with self.timers("linear"):
+                self._source.amend(out, weight, state)
+
+    def _refresh_upwind_rows(self) -> None:
+        """After the source the fields stay as they were, but these rows follow the new h."""
+        rows = self._solve_fields(self._h)
+        rows[: self._n_field] = self._fields[: self._n_field]
+        self._fields = rows
+
+    def _before_source(self) -> AbstractContextManager[None]:
+        """The state that the fields belong to, from which all output forms H."""
+        return self._source.undone(self._h) if self._source else nullcontext()
 
     def advance(self, steps: int) -> None:
         for remaining in reversed(range(steps)):
@@ -135,7 +193,8 @@ class Simulation:
         return interval - self.history.step % interval
 
     def _snapshot(self) -> Snapshot:
-        return self._diagnostics.snapshot(self._h, self._fields)
+        with self._before_source():
+            return self._diagnostics.snapshot(self._h, self._fields)
 
     def _guard(self, error: float | None) -> None:
         # Every element of h enters some moment, so a NaN anywhere shows in the fields.
@@ -167,6 +226,8 @@ class Simulation:
             limit = self._integrator.stability_limit(self._solve_fields)
         time_step = min(self.case["DELTA_T"] / 2, limit / 3)  # near the limit, steps are inaccurate
         advice = f"Try DELTA_T={time_step:.2g}"
+        if self.case["DELTA_T_METHOD"] != 0:
+            advice += ", or a larger ERROR_TOL"
         if self.model.has_bracket:
             advice += ". If it recurs, lower AMP, or raise N_RADIAL or UP_RADIAL"
         raise RunError(
@@ -180,17 +241,14 @@ class Simulation:
         if not exponents.any():
             return
         factor = np.ldexp(1.0, -exponents)[:, None]
-        for part in map(Part.plane, range(self.case.grid.n_theta)):
+        for part in map(Part.plane, range(len(self.backend.block.stored_planes))):
             self.write(part, factor * self.read(part))
         history = self.history
         history.rescalings.append(
             {int(n): int(e) for n, e in zip(self.model.modes.n, exponents, strict=True) if e}
         )
         self._fields = factor * self._fields
-        history.past_fields.extend([factor * past for past in history.past_fields])
-        history.snapshots.extend(
-            [Snapshot(factor * s.particles, factor * s.fields) for s in history.snapshots]
-        )
+        history.rescale(factor)
 
     @property
     def time(self) -> float:
@@ -199,6 +257,12 @@ class Simulation:
     @property
     def steps(self) -> int:
         return self.history.step
+
+    @property
+    def step_proposal(self) -> float:
+        """The length that the next substep is tried with: DELTA_T, unless the method adapts."""
+        adapts = self.case["DELTA_T_METHOD"] != 0
+        return min(self._integrator.proposal if adapts else math.inf, self.case["DELTA_T"])
 
     @property
     def fields(self) -> Complex:
@@ -210,6 +274,13 @@ class Simulation:
     def read(self, part: Part | None = None) -> Complex:
         """A copy of h, or of a part of it, with the axes (θ, velocity, n, p)."""
         return self.backend.read(self._h, part or Part())
+
+    def read_for_restart(self, part: Part) -> Complex:
+        """Like `read`, with the source's mean where CGYRO's restart file has it."""
+        values = self.read(part)
+        if self._source:
+            self._source.insert_average(part, values)
+        return values
 
     def write(self, part: Part, values: Complex) -> None:
         self.backend.write(self._h, part, values)
@@ -229,18 +300,22 @@ class Simulation:
         """The exchange is known only at multiples of PRINT_STEP, and left out at other steps."""
         at_record = self.steps % self.case.integer("PRINT_STEP") == 0
         past = self.history.snapshots if at_record else ()
-        return self._diagnostics.fluxes(self._h, self._fields, past)
+        with self._before_source():
+            return self._diagnostics.fluxes(self._h, self._fields, past)
 
     def flux_harmonics(self) -> Complex:
         """(field, channel, species, n, l): the fluxes' radial harmonics, up to N_GLOBAL."""
-        return self._diagnostics.flux_harmonics(self._h, self._fields)
+        with self._before_source():
+            return self._diagnostics.flux_harmonics(self._h, self._fields)
 
     def fluid_moments(self, planes: range) -> Complex:
         """(moment, species, θ, n, p): density, energy and parallel flux, divided by ρ."""
-        return self._diagnostics.fluid_moments(self._h, self._fields, planes)
+        with self._before_source():
+            return self._diagnostics.fluid_moments(self._h, self._fields, planes)
 
     def non_adiabatic(self, plane: int) -> Complex:
         """(velocity, mode): H on one plane."""
-        h = self.read(Part.plane(plane)).reshape(self.case.grid.n_velocity, -1)
+        with self._before_source():
+            h = self.read(Part.plane(plane)).reshape(self.case.grid.n_velocity, -1)
         fields = self.fields[:, plane].reshape(self._n_field, -1)
         return self.model.gyroaverage.non_adiabatic(plane, h, fields)
