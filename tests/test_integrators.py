@@ -55,7 +55,7 @@ def test_the_result_and_the_error_estimate_have_their_orders(method):
     equation, tableau = Equation(), TABLEAUX[method]
     integrator = AdaptiveRungeKutta(equation.backend, tableau, 1)
     errors, estimates = [], []
-    for length in np.array([2, 1]) * (0.005 if tableau.order == 5 else 0.04):
+    for length in np.array([2, 1]) * (0.005 if tableau.order == 5 else 0.025):
         whole, estimate = equation.substep(integrator, equation.start, length)
         halves = equation.start
         for _ in range(2):
@@ -78,8 +78,8 @@ def test_a_rejection_after_an_acceptance_loses_no_time(method, monkeypatch):
         return attempt(self, h, *arguments)
 
     monkeypatch.setattr(AdaptiveRungeKutta, "attempt", watched)
-    integrator = AdaptiveRungeKutta(equation.backend, TABLEAUX[method], 1e-6)
-    integrator.proposal = 0.01
+    integrator = AdaptiveRungeKutta(equation.backend, TABLEAUX[method], 1e-7)
+    integrator.proposal = 0.005
     integrator._growth = lambda _: 8  # overshoots, so that rejections follow
     h = load_state(equation.backend, equation.start)
     h = integrator.step(h, equation.solve(h), 0.5, equation.solve)
@@ -109,7 +109,9 @@ def test_a_step_beyond_the_limit_of_rk4_is_cut_into_substeps(method):
 
 @each_method
 def test_a_tolerance_that_cannot_be_met_ends_the_run(method):
-    simulation = Simulation(small_case(DELTA_T_METHOD=method, DELTA_T=500, MAX_TIME=5000))
+    simulation = Simulation(
+        small_case(DELTA_T_METHOD=method, DELTA_T=500, MAX_TIME=5000, ERROR_TOL=1e-9)
+    )
     with pytest.raises(RunError, match=r"1000 substeps did not .* DELTA_T=.* larger ERROR_TOL"):
         simulation.step()
 
