@@ -1,0 +1,278 @@
+"""Collision models 6 (Landau) and 7 (Sugama), projected on the polynomials of the velocity grid.
+
+The operator is 𝒞 = 𝓜⁻¹𝒦, where 𝒦 is its weak form between gyrocentre functions and 𝓜 the exact
+mass matrix. It depends on the mode and the plane only through s = (k⊥ρ/B)², and has three parts:
+
+- the test particles, which are linear in s unless COLLISION_TEST_MAX_L limits them;
+- Sugama's field particles, which have a low rank;
+- all else, as a sum over spherical harmonics, which has full rank.
+
+The last two are tabulated at Chebyshev points in s, and interpolated to rounding.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from threading import Lock
+
+import numpy as np
+
+from gyroweave.errors import InputError
+from gyroweave.model.arrays import Real
+from gyroweave.model.collisions import landau
+from gyroweave.model.collisions.harmonics import RingHarmonics, pitch_polynomials, terms_needed
+from gyroweave.model.model import Model
+
+LANDAU, GALERKIN_SUGAMA = 6, 7
+
+# The largest Bessel arguments. Set-up takes minutes at these, and grows as a high power of them.
+MAX_REACH_OF_SUM, MAX_REACH_OF_RESTORING = 200, 2000
+
+_RESTORED_HARMONICS = ((0, 0), (1, 0), (1, 1))  # (L, m)
+
+
+@dataclass(frozen=True)
+class Product:
+    """The term `speed` ⊗ `pitch`, times −s if it is part of the classical diffusion."""
+
+    speed: Real  # (energy, energy)
+    pitch: Real  # (pitch, pitch)
+    diffusive: bool = False
+
+    def matrix(self) -> Real:
+        return np.kron(self.speed, self.pitch)
+
+
+@dataclass(frozen=True)
+class _Tables:
+    """Each has its Chebyshev points first."""
+
+    blocks: dict[tuple[int, int], Real]  # of the sum, by pair of species
+    columns: Real  # (point, amplitude, energy · pitch), like the rows
+    rows: Real
+
+
+class GalerkinCollisions:
+    """Making it is cheap. The tables are computed when they are first needed."""
+
+    def __init__(self, model: Model) -> None:
+        case, plasma, velocity, grid = model.case, model.plasma, model.velocity, model.grid
+        self._model = model
+        self._size = grid.n_energy * grid.n_xi
+        strength = plasma.charge**2 * plasma.density
+        self._rate: Real = np.outer(plasma.collision_rate / strength, strength)
+
+        def orders(name: str) -> float:
+            """How many Legendre orders are kept."""
+            return 0 if case["NU_EE"] == 0 else math.inf if case[name] < -1 else case[name] + 1
+
+        test, field = orders("COLLISION_TEST_MAX_L"), orders("COLLISION_FIELD_MAX_L")
+        is_landau = case["COLLISION_MODEL"] == LANDAU
+        self._closed_form = math.isinf(test)
+        self._summed_test_orders = 0 if self._closed_form else test
+        self._summed_field_orders = field if is_landau else 0
+        self._restored = [h for h in _RESTORED_HARMONICS if h[0] < field and not is_landau]
+        self._pairs = list(product(range(grid.n_species), repeat=2))
+        self._summed_pairs = [pair for pair in self._pairs if self._summed_orders(*pair)]
+        # For each restoring amplitude: who receives it, who feeds it, and whether it has a factor s.
+        terms = [(a, b, m) for a, b in self._pairs for _, m in self._restored]
+        self.receiver, self.donor, self.grows_with_s = np.reshape(terms, (-1, 3)).astype(int).T
+
+        largest = max(np.abs(model.gyroaverage.wavenumber(j)).max() for j in range(grid.n_theta))
+        self._largest_wavenumber = float(largest)
+        self._gyration = math.sqrt(2) * model.gyroaverage.gyroradius
+        self._reach: Real = np.abs(self._gyration) * velocity.top_speed * largest
+        self._require_modest_reach()
+        self._lock = Lock()
+        self._computed: _Tables | None = None
+
+    @property
+    def has_full_rank_part(self) -> bool:
+        return bool(self._summed_pairs)
+
+    @property
+    def table_bytes(self) -> int:
+        summed = sum(self._points(a, b) for a, b in self._summed_pairs) * self._size
+        restoring = 2 * self.donor.size * self._restoring_points if self._restored else 0
+        return 8 * self._size * (summed + restoring)
+
+    def test_particles(self, species: int) -> list[Product]:
+        """The part that has a closed form, for one species."""
+        if not self._closed_form:
+            return []
+        velocity, n_xi = self._model.velocity, self._model.grid.n_xi
+        basis = landau.SpeedBasis(velocity.speed.size, velocity.top_speed)
+        to_grid, from_grid = self._speed_maps(basis)
+        parts = [vars(part).values() for part in self._scattering(basis, species)]
+        total = np.tensordot(self._rate[species], [list(part) for part in parts], 1)
+        speed, deflection, transverse, parallel = to_grid @ total @ from_grid
+
+        xi, weight = landau.gauss_rule(n_xi + 1)
+        xi = 2 * xi - 1
+        polynomials = pitch_polynomials(n_xi, xi)
+        to_pitch, from_pitch = self._pitch_maps()
+        xi_squared = to_pitch @ (polynomials.T * weight * xi**2) @ polynomials @ from_pitch
+        scale, identity = self._gyration[species] ** 2 / 4, np.eye(n_xi)
+        return [
+            Product(speed, identity),
+            Product(deflection / 2, velocity.lorentz),
+            Product(scale * (transverse + parallel), identity, diffusive=True),
+            Product(scale * (transverse - parallel), xi_squared, diffusive=True),
+        ]
+
+    def restoring(self, s: Real) -> tuple[Real, Real]:
+        """Columns on the receivers and rows on the donors: (mode, amplitude, energy · pitch)."""
+        tables = self._tables()
+        return self._interpolate(tables.columns, s), self._interpolate(tables.rows, s)
+
+    def full_rank_part(self, s: Real) -> Real:
+        """(mode, velocity, velocity)."""
+        n_species, size = self._model.grid.n_species, self._size
+        matrices = np.zeros((s.size, n_species, size, n_species, size))
+        for (a, b), table in self._tables().blocks.items():
+            matrices[:, a, :, b] = self._interpolate(table, s)
+        return matrices.reshape(s.size, n_species * size, n_species * size)
+
+    def _require_modest_reach(self) -> None:
+        limit = MAX_REACH_OF_SUM if self._summed_pairs else MAX_REACH_OF_RESTORING
+        if (self._summed_pairs or self._restored) and self._reach.max() > limit:
+            case = self._model.case
+            raise InputError(
+                f"{case.source}: COLLISION_MODEL={case.integer('COLLISION_MODEL')} is limited to a "
+                f"k_perp times gyroradius of {limit} at the top speed, and species "
+                f"{self._reach.argmax() + 1} reaches {self._reach.max():.0f}; lower KY, N_RADIAL "
+                "or N_TOROIDAL, or use COLLISION_MODEL=4"
+            )
+
+    def _summed_orders(self, a: int, b: int) -> float:
+        return max(self._summed_field_orders, self._summed_test_orders if a == b else 0)
+
+    def _points(self, a: int, b: int) -> int:
+        """A product of Bessel functions oscillates as fast as one of the sum of their arguments."""
+        return terms_needed(self._reach[a] + self._reach[b]) // 2 + 2
+
+    @property
+    def _restoring_points(self) -> int:
+        return terms_needed(self._reach.max()) // 2 + 2
+
+    def _wavenumbers(self, points: int) -> Real:
+        return np.asarray(self._largest_wavenumber * np.sqrt((landau.chebyshev_points(points) + 1) / 2))
+
+    def _interpolate(self, table: Real, s: Real) -> Real:
+        weights = landau.cardinal_functions(len(table), 2 * s / self._largest_wavenumber**2 - 1)
+        return np.tensordot(weights, table, 1)
+
+    def _tables(self) -> _Tables:
+        with self._lock:
+            if self._computed is None:
+                blocks = {pair: self._summed_block(*pair) for pair in self._summed_pairs}
+                self._computed = _Tables(blocks, *self._restoring_vectors())
+            return self._computed
+
+    def _pair(self, a: int, b: int) -> landau.Pair:
+        speed, temperature = self._model.plasma.thermal_speed, self._model.plasma.temperature
+        return landau.Pair(speed[a] / speed[b], temperature[a] / temperature[b])
+
+    def _scattering(self, basis: landau.SpeedBasis, a: int) -> list[landau.Scattering]:
+        return [landau.scattering(basis, self._pair(a, b)) for b in range(len(self._rate))]
+
+    def _basis(self, species: int) -> landau.SpeedBasis:
+        """Fine enough for a polynomial of the grid times any of the Bessel functions."""
+        velocity = self._model.velocity
+        size = velocity.speed.size + terms_needed(self._reach[species] / 2) + 1
+        return landau.SpeedBasis(size, velocity.top_speed)
+
+    def _speed_maps(self, basis: landau.SpeedBasis) -> tuple[Real, Real]:
+        """From averages with the basis to values on the grid, and from those to its nodes."""
+        grid = self._model.velocity.speed
+
+        def lagrange(u: Real) -> Real:
+            own = np.eye(grid.size, dtype=bool)
+            factors = (u[:, None, None] - grid) / (grid[:, None] - grid + own)
+            return np.asarray(np.where(own, 1, factors).prod(axis=-1))
+
+        u, weight = basis.rule(2 * grid.size)
+        mass = (lagrange(u).T * weight * u**2 * landau.maxwellian(u)) @ lagrange(u)
+        from_grid = lagrange(basis.nodes)
+        return np.linalg.solve(mass, from_grid.T), from_grid
+
+    def _pitch_maps(self) -> tuple[Real, Real]:
+        """The same for the pitch polynomials, which are orthonormal."""
+        velocity = self._model.velocity
+        values = pitch_polynomials(velocity.pitch.size, velocity.pitch)
+        return values, values.T * velocity.pitch_weight
+
+    def _summed_block(self, a: int, b: int) -> Real:
+        """(point, energy · pitch, energy · pitch)."""
+        n_xi, reach = self._model.grid.n_xi, self._reach[[a, b]]
+
+        def orders_at(fraction: float) -> int:
+            return int(min(n_xi + terms_needed(*(fraction * reach)), self._summed_orders(a, b)))
+
+        own, other, orders = self._basis(a), self._basis(b), orders_at(1)
+        operator = np.zeros((orders, own.size, other.size))
+        if count := int(min(orders, self._summed_field_orders)):
+            response = landau.field_response(own, other, self._pair(a, b), count)
+            operator[:count] = self._rate[a, b] * response
+        if a == b and self._summed_test_orders:
+            for rate, part in zip(self._rate[a], self._scattering(own, a), strict=True):
+                for order in range(int(min(orders, self._summed_test_orders))):
+                    operator[order] += rate * part.of_order(order)
+
+        rings = RingHarmonics(n_xi, orders, reach.max())
+        to_speed, from_speed = self._speed_maps(own)[0], self._speed_maps(other)[1]
+        to_pitch, from_pitch = self._pitch_maps()
+        wavenumbers = self._wavenumbers(self._points(a, b))
+        block = np.zeros((wavenumbers.size, len(to_speed), n_xi, len(to_speed), n_xi))
+        for k, matrix in zip(wavenumbers, block, strict=True):
+            kept = orders_at(k / self._largest_wavenumber)
+            tests = rings.of_parity(kept, k * self._gyration[a] * own.nodes)
+            trials = tests if a == b else rings.of_parity(kept, k * self._gyration[b] * other.nodes)
+            for parity in (0, 1):  # collisions keep the parity in ξ
+                weak = _sum_of_harmonics(operator[:kept], tests[parity], trials[parity])
+                on_grid = np.tensordot(np.tensordot(to_speed, weak, 1), from_speed, (2, 0))
+                part = np.moveaxis(on_grid, -1, 2) @ from_pitch[parity::2]
+                matrix += np.einsum("lj,kjqr->klqr", to_pitch[:, parity::2], part)
+        return block.reshape(-1, self._size, self._size)
+
+    def _restoring_vectors(self) -> tuple[Real, Real]:
+        """Species a gains the energy and the momentum that b loses by scattering on it."""
+        if not self._restored:
+            return np.empty((1, 0, self._size)), np.empty((1, 0, self._size))
+        plasma, n_species = self._model.plasma, len(self._rate)
+        wavenumbers = self._wavenumbers(self._restoring_points)
+        shape = (wavenumbers.size, n_species, n_species, len(self._restored), self._size)
+        columns, rows = np.empty(shape), np.empty(shape)
+        content = plasma.density * np.array([plasma.temperature, plasma.mass * plasma.thermal_speed])
+        to_pitch, from_pitch = self._pitch_maps()
+        for a in range(n_species):
+            basis = self._basis(a)
+            to_speed, from_speed = self._speed_maps(basis)
+            rings = RingHarmonics(len(to_pitch), 2, self._reach[a])
+            tables = [rings.of_parity(2, k * self._gyration[a] * basis.nodes) for k in wavenumbers]
+            parts = self._scattering(basis, a)
+            for index, (order, m) in enumerate(self._restored):
+                parity = (order - m) % 2
+                harmonic = np.array([table[parity][order, 0] for table in tables])
+                harmonic /= wavenumbers[:, None, None] ** m  # so that it is a function of s
+                tests, trials = harmonic @ to_pitch.T[parity::2], harmonic @ from_pitch[parity::2]
+                conserved = basis.nodes if order else basis.nodes**2 - 1.5
+                for b, part in enumerate(parts):
+                    operator = part.of_order(order)
+                    gain, loss = operator @ conserved, self._rate[a, b] * conserved @ operator
+                    gain *= -content[order, b] / content[order, a] / (conserved @ gain)
+                    columns[:, a, b, index] = (to_speed * gain @ tests).reshape(-1, self._size)
+                    rows[:, b, a, index] = (from_speed.T * loss @ trials).reshape(-1, self._size)
+        flat = (wavenumbers.size, -1, self._size)
+        return columns.reshape(flat), rows.reshape(flat)
+
+
+def _sum_of_harmonics(operator: Real, tests: Real, trials: Real) -> Real:
+    """(node, polynomial, node, polynomial), from harmonics of the shape (L, m, node, polynomial)."""
+    total = np.zeros((*tests.shape[2:], *trials.shape[2:]))
+    for order, matrix in enumerate(operator):
+        left, right = (x[order, : order // 2 + 1].reshape(order // 2 + 1, -1) for x in (tests, trials))
+        overlap = (left.T @ right).reshape(len(matrix), tests.shape[-1], -1)
+        overlap *= np.repeat(matrix, trials.shape[-1], axis=1)[:, None]
+        total += overlap.reshape(total.shape)
+    return total
