@@ -1,61 +1,16 @@
 // Checks types and sizes, makes views, releases the GIL and calls the kernels.
 // backends/cpu/native.py describes this interface for the type checker.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include <complex>
-#include <optional>
-#include <string>
-
-#include "collisions.hpp"
+#include "attributes.hpp"
+#include "collider.hpp"
+#include "packing.hpp"
 #include "reductions.hpp"
 #include "stage.hpp"
 
-namespace nb = nanobind;
-
 namespace gyroweave::inline GYROWEAVE_ISA {
-
-template <class Element>
-using Array = nb::ndarray<Element, nb::c_contig, nb::device::cpu>;
-using ComplexArray = Array<std::complex<Real>>;
-using WeightedStates = std::vector<std::pair<Real, Array<Real>>>;
-
-void require(bool holds, const std::string& what) {
-    if (!holds) throw nb::value_error(("kernel argument: " + what).c_str());
-}
-
-// The array's memory as exactly `count` items.
-template <class Item, class Element>
-Item* view(const Array<Element>& array, Index count, const std::string& name) {
-    require(array.nbytes() == count * sizeof(Item), name + " has the wrong size");
-    require(reinterpret_cast<std::uintptr_t>(array.data()) % alignof(Item) == 0,
-            name + " is not aligned");
-    return reinterpret_cast<Item*>(array.data());
-}
-
-// Reads the attributes of a Python object, and keeps the arrays among them alive.
-class Attributes {
-  public:
-    explicit Attributes(nb::handle object) : object_(nb::borrow(object)) {}
-
-    Index integer(const char* name) const { return nb::cast<Index>(object_.attr(name)); }
-    Index length(const char* name) const {
-        return nb::cast<Index>(object_.attr(name).attr("size"));
-    }
-
-    template <class Item, class Element = Real>
-    const Item* array(const char* name, Index count) {
-        const auto values = nb::cast<Array<const Element>>(object_.attr(name));
-        kept_.emplace_back(values);
-        return view<const Item>(values, count, name);
-    }
-
-  private:
-    nb::object object_;
-    std::vector<nb::ndarray<nb::ro>> kept_;
-};
 
 Block read_block(Attributes& tables) {
     Block block{};
@@ -90,20 +45,6 @@ Stencil read_stencil(Attributes& tables, const Block& block) {
             tables.array<Scalar, std::complex<Real>>("link_phase", links)};
 }
 
-Resolvent read_resolvent(nb::handle object, Index n_energy, Index n_xi) {
-    Attributes factors(object), scattering(object.attr("operator"));
-    const auto method = static_cast<Method>(factors.integer("method"));
-    const Index size = n_energy * n_xi, modal = method >= Method::kDiagonalised ? size : 0;
-    const Real* eigenvalues = factors.array<Real>("eigenvalues", 2 * modal);
-    return Resolvent(
-        {method, n_energy, n_xi, scattering.array<Real>("pitch", size * n_xi),
-         scattering.array<Real>("speed", n_energy * n_energy),
-         scattering.array<Real>("diffusion", size),
-         factors.array<Real>("inverse", size * (method == Method::kBlocks ? n_xi : size)),
-         factors.array<Real>("x", modal * modal), factors.array<Real>("y", modal * modal),
-         eigenvalues, eigenvalues + modal});
-}
-
 class Kernels {
   public:
     Kernels(nb::handle tables, int threads)
@@ -116,20 +57,23 @@ class Kernels {
           reductions_(block_, pool_) {}
 
     double stage(Array<Real> out, const WeightedStates& terms, Real weight, Array<Real> h,
-                 ComplexArray fields) {
+                 ComplexArray fields, int pass) {
         require(out.data() != h.data(),
                 "a stage cannot overwrite the state that it differentiates");
         const std::vector<Term> views = term_views(terms);
-        const StageArguments arguments{state(out), views, weight, state(h), field_view(fields)};
+        const StageArguments arguments{state(out), views, weight, state(h),
+                                       field_view(block_, fields)};
         const nb::gil_scoped_release unlocked;
-        return stage_.run(arguments);
+        return stage_.run(arguments, static_cast<Pass>(pass));
     }
 
-    void moments(ComplexArray out, Array<Real> h) {
-        Scalar* const sums = view<Scalar>(out, field_size(block_.planes), "moments");
+    void moments(ComplexArray out, Array<Real> h, Index first_plane, Index planes) {
+        require(first_plane >= 0 && first_plane + planes <= block_.planes, "no such planes");
+        const Index rows = block_.n_field + block_.n_species;
+        Scalar* const sums = view<Scalar>(out, rows * planes * block_.modes(), "moments");
         const Cell* const cells = state(h);
         const nb::gil_scoped_release unlocked;
-        reductions_.moments(sums, cells);
+        reductions_.moments(sums, cells, first_plane, planes);
     }
 
     void project(ComplexArray out, Array<Real> h, ComplexArray fields, Array<Real> weights,
@@ -145,7 +89,7 @@ class Kernels {
         Scalar* const sums =
             view<Scalar>(out, count * block_.n_species * planes * block_.modes(), "projections");
         const Cell* const cells = state(h);
-        const Scalar* const values = field_view(fields);
+        const Scalar* const values = field_view(block_, fields);
         const nb::gil_scoped_release unlocked;
         reductions_.project(sums, cells, values, projections, first_plane, planes);
     }
@@ -156,59 +100,39 @@ class Kernels {
         return reductions_.norm(views);
     }
 
-    void set_propagator(Index plane, nb::handle propagator) {
-        require(plane >= 0 && plane < block_.planes, "no such plane");
-        const nb::object plane_operator = propagator.attr("operator");
-        Attributes grid(plane_operator.attr("model").attr("velocity"));
-        Attributes terms(plane_operator), factors(propagator);
-        const auto n_energy = grid.length("speed");
-        const auto n_xi = grid.length("pitch");
-        require(block_.groups == block_.n_species * divide_up(n_energy * n_xi / 2, kLanes),
-                "collisions need a block with all velocities");
-        const Real* const pitch = grid.array<Real>("pitch", n_xi);
-        const Real* const pitch_weight = grid.array<Real>("pitch_weight", n_xi);
-        if (!collisions_) {
-            collisions_.emplace(block_, pool_, n_energy, std::span(pitch, n_xi),
-                                std::span(pitch_weight, n_xi));
-        }
-
-        std::vector<Resolvent> resolvents;
-        for (Index a = 0; a < block_.n_species; ++a) {
-            resolvents.push_back(read_resolvent(propagator.attr("resolvents")[a], n_energy, n_xi));
-        }
-        const auto rank = terms.length("shape");
-        require(rank <= Collisions::max_rank(block_), "too many amplitudes");
-        const Index profiles = rank * block_.n_species * n_energy, modes = block_.modes();
-        const LowRankData data{rank,
-                               terms.integer("n_restoring"),
-                               terms.array<Index, Index>("shape", rank),
-                               terms.array<Real>("column", profiles),
-                               terms.array<Real>("row", profiles),
-                               factors.array<Real>("closure", modes * rank * rank),
-                               terms.array<Real>("s", modes),
-                               terms.array<bool, bool>("active", modes)};
+    void pack(ComplexArray out, Array<Real> h, Array<Index> slots, Array<Index> lanes,
+              Index first_mode, Index modes) {
+        const Box box = box_view(slots, lanes, first_mode, modes);
+        Scalar* const values = view<Scalar>(out, box.size(), "packed values");
+        const Cell* const cells = state(h);
         const nb::gil_scoped_release unlocked;
-        collisions_->set_plane(plane, std::move(resolvents), data);
+        gyroweave::pack(values, cells, box, block_, pool_);
     }
 
-    void collide(Array<Real> h, ComplexArray fields) {
+    void unpack(Array<Real> h, ComplexArray packed, Array<Index> slots, Array<Index> lanes,
+                Index first_mode, Index modes) {
+        const Box box = box_view(slots, lanes, first_mode, modes);
+        const Scalar* const values = view<Scalar>(packed, box.size(), "packed values");
         Cell* const cells = state(h);
-        const Scalar* const values = field_view(fields);
         const nb::gil_scoped_release unlocked;
-        if (collisions_) collisions_->step(cells, values);
+        gyroweave::unpack(cells, values, box, block_, pool_);
     }
+
+    Collider* new_collider(nb::handle scope) { return new Collider(block_, pool_, scope); }
 
   private:
-    Cell* state(const Array<Real>& array) const {
-        return view<Cell>(array, block_.stored_planes * block_.plane_stride, "state");
-    }
+    Cell* state(const Array<Real>& array) const { return state_view(block_, array); }
 
-    Index field_size(Index planes) const {
-        return (block_.n_field + block_.n_species) * planes * block_.modes();
-    }
-
-    const Scalar* field_view(const ComplexArray& array) const {
-        return view<Scalar>(array, field_size(block_.stored_planes), "fields");
+    Box box_view(const Array<Index>& slots, const Array<Index>& lanes, Index first_mode,
+                 Index modes) const {
+        const Box box{
+            {slots.data(), slots.size()}, {lanes.data(), lanes.size()}, first_mode, modes};
+        const auto below = [](Index end) { return [end](Index i) { return i >= 0 && i < end; }; };
+        require(std::ranges::all_of(box.slots, below(block_.stored_planes)) &&
+                    std::ranges::all_of(box.lanes, below(block_.groups * kLanes)) &&
+                    first_mode >= 0 && first_mode + modes <= block_.modes(),
+                "the box is not within the block");
+        return box;
     }
 
     std::vector<Term> term_views(const WeightedStates& terms) const {
@@ -222,23 +146,30 @@ class Kernels {
     ThreadPool pool_;
     Stage stage_;
     Reductions reductions_;
-    std::optional<Collisions> collisions_;
 };
 
 void define_module(nb::module_& module) {
     // An array that is written must never be a converted copy.
     const auto out = nb::arg("out").noconvert(), h = nb::arg("state").noconvert();
     const auto fields = nb::arg("fields"), terms = nb::arg("terms");
+    const auto slots = nb::arg("slots"), lanes = nb::arg("lanes");
+    const auto first_mode = nb::arg("first_mode"), modes = nb::arg("modes");
     module.attr("LANES") = kLanes;
     nb::class_<Kernels>(module, "Kernels")
         .def(nb::init<nb::handle, int>(), nb::arg("tables"), nb::arg("threads"))
-        .def("stage", &Kernels::stage, out, terms, nb::arg("weight"), h, fields)
-        .def("moments", &Kernels::moments, out, h)
+        .def("stage", &Kernels::stage, out, terms, nb::arg("weight"), h, fields, nb::arg("which"))
+        .def("moments", &Kernels::moments, out, h, nb::arg("first_plane"), nb::arg("planes"))
         .def("project", &Kernels::project, out, h, fields, nb::arg("weights"), nb::arg("bessel"),
              nb::arg("taps"), nb::arg("first_plane"), nb::arg("planes"))
         .def("norm", &Kernels::norm, terms)
-        .def("set_propagator", &Kernels::set_propagator, nb::arg("plane"), nb::arg("propagator"))
-        .def("collide", &Kernels::collide, h, fields);
+        .def("pack", &Kernels::pack, out, h, slots, lanes, first_mode, modes)
+        .def("unpack", &Kernels::unpack, h, nb::arg("packed"), slots, lanes, first_mode, modes)
+        .def("new_collider", &Kernels::new_collider, nb::arg("scope"), nb::keep_alive<0, 1>());
+    nb::class_<Collider>(module, "Collider")
+        .def("set_plane", &Collider::set_plane, nb::arg("plane"), nb::arg("factors"))
+        .def("moments", &Collider::moments, out, h, fields)
+        .def("apply", &Collider::apply, out, nb::arg("weight"), h, fields,
+             nb::arg("amplitudes").none());
 }
 
 }  // namespace gyroweave::inline GYROWEAVE_ISA

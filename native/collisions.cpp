@@ -20,7 +20,7 @@ using ByShape = std::array<Complex, kShapes>;
 }  // namespace
 
 struct Collisions::Plane {
-    std::vector<Resolvent> resolvents;
+    std::vector<Resolvent> resolvents;  // [share]
     Index rank, n_restoring;
     std::vector<std::vector<Entry>> columns, rows;  // [species, energy]
     std::vector<Vec> s, twice_if_active;            // [tile]
@@ -32,12 +32,12 @@ class Collisions::Tile {
     explicit Tile(const Collisions& owner)
         : owner_(owner),
           block_(owner.block_),
-          size_(owner.n_energy_ * owner.n_xi_),
-          half_(owner.n_xi_ / 2),
-          groups_(block_.groups / block_.n_species),
+          scope_(owner.scope_),
+          half_(std::ssize(scope_.pitch)),
+          size_(2 * half_ * scope_.n_energy),
           big_h_(size_ + 1),
           solution_(size_ + 1),
-          sources_(block_.n_species * size_),
+          sources_(scope_.shares.size() * size_),
           scratch_(Resolvent::kScratchVectors * size_),
           ring_(block_.groups * kLanes),
           disc_(ring_.size()),
@@ -45,61 +45,100 @@ class Collisions::Tile {
           amplitudes_(moments_.size()) {}
 
     template <int NField>
-    void advance(Cell* state, const Scalar* fields, Index plane, Index tile) {
+    void advance(const CollisionArguments& arguments, Index plane, Index tile) {
         const Plane& data = *owner_.planes_[plane];
-        const Vec s = data.s[tile];
-        const auto store = [&](Index species) {
-            add_solution(state, plane, species, tile * kLanes, data.twice_if_active[tile]);
-        };
+        const Vec s = data.s[tile], factor = arguments.weight * data.twice_if_active[tile];
+        const Index first = (owner_.first_tile_ + tile) * kLanes;
+        const Index shares = std::ssize(scope_.shares);
         std::fill_n(moments_.begin(), data.rank, Complex{});
-        for (Index a = 0; a < block_.n_species; ++a) {
+        for (Index a = 0; a < shares; ++a) {
+            const Share& share = scope_.shares[a];
             const Resolvent& resolvent = data.resolvents[a];
-            load_big_h<NField>(state, fields, plane, a, tile * kLanes);
+            load_big_h<NField>(arguments.state, arguments.fields, plane, share, first);
             if (data.rank == 0 && !resolvent.depends_on_s()) {  // δ = (R⁰ − 1) H
                 resolvent.resolve(solution_.data(), big_h_.data(), s, scratch_.data());
-                for (Index i = 0; i < size_; ++i) solution_[i] -= big_h_[i];
+                for (Index i = 0; i < resolvent.size(); ++i) solution_[i] -= big_h_[i];
             } else {
                 resolvent.scatter(source(a), big_h_.data(), s);
-                resolvent.resolve(solution_.data(), source(a), s, scratch_.data());
+                if (!arguments.amplitudes)
+                    resolvent.resolve(solution_.data(), source(a), s, scratch_.data());
             }
             if (data.rank == 0) {
-                store(a);
+                add_solution(arguments.out, plane, share, first, factor);
                 continue;
             }
-            load_bessel(plane, a, tile * kLanes);
-            add_moments(data, a);
+            load_bessel(plane, share, first);
+            if (!arguments.amplitudes) add_moments(data, share);
         }
         if (data.rank == 0) return;
 
+        if (arguments.moments) {
+            return for_each_amplitude(data, plane, first, [&](Index i, Index lane, Index at) {
+                arguments.moments[at] = {moments_[i].re[lane], moments_[i].im[lane]};
+            });
+        }
+        if (arguments.amplitudes) {
+            std::fill_n(amplitudes_.begin(), data.rank, Complex{});
+            for_each_amplitude(data, plane, first, [&](Index i, Index lane, Index at) {
+                amplitudes_[i].re[lane] = arguments.amplitudes[at].re;
+                amplitudes_[i].im[lane] = arguments.amplitudes[at].im;
+            });
+        } else {
+            close(data, tile);
+        }
+        for (Index a = 0; a < shares; ++a) {
+            const Share& share = scope_.shares[a];
+            add_columns(source(a), data, share, 0, +1);
+            data.resolvents[a].resolve(solution_.data(), source(a), s, scratch_.data());
+            add_columns(solution_.data(), data, share, data.n_restoring, -1);
+            add_solution(arguments.out, plane, share, first, factor);
+        }
+    }
+
+  private:
+    Complex* source(Index share) { return sources_.data() + share * size_; }
+
+    Index first_speed(const Share& share) const {
+        return share.species * scope_.n_energy + share.first_energy;
+    }
+    static Index first_group(const Share& share) { return share.first_lane / kLanes; }
+    Index end_group(const Share& share) const {
+        return divide_up(share.first_lane + share.n_energy * half_, kLanes);
+    }
+
+    // ζ = Z η.
+    void close(const Plane& data, Index tile) {
         const Vec* closure = data.closure.data() + tile * data.rank * data.rank;
         for (Index i = 0; i < data.rank; ++i) {
             Complex sum{};
             for (Index j = 0; j < data.rank; ++j) sum += *closure++ * moments_[j];
             amplitudes_[i] = sum;
         }
-        for (Index a = 0; a < block_.n_species; ++a) {
-            add_columns(source(a), data, a, 0, +1);
-            data.resolvents[a].resolve(solution_.data(), source(a), s, scratch_.data());
-            add_columns(solution_.data(), data, a, data.n_restoring, -1);
-            store(a);
+    }
+
+    // Calls visit(amplitude, lane, offset in the caller's array) for the modes in the scope.
+    template <class Visit>
+    void for_each_amplitude(const Plane& data, Index plane, Index first, Visit visit) const {
+        for (Index i = 0; i < data.rank; ++i) {
+            for (Index lane = 0; lane < kLanes; ++lane) {
+                const Index mode = first + lane - scope_.first_mode;
+                if (mode >= 0 && mode < scope_.modes)
+                    visit(i, lane, (i * block_.planes + plane) * scope_.modes + mode);
+            }
         }
     }
 
-  private:
-    Complex* source(Index species) { return sources_.data() + species * size_; }
-
-    // Lanes beyond a species' last pair use the spare last row, which stays zero.
+    // Lanes outside the scope use the spare last row, where the solution stays zero.
     const Index* rows_of(Index group, int sign) const {
         return owner_.row_of_lane_.data() + (2 * group + sign) * kLanes;
     }
 
     template <int NField>
     [[gnu::flatten]] void load_big_h(const Cell* state, const Scalar* fields, Index plane,
-                                     Index species, Index first) {
+                                     const Share& share, Index first) {
         const Index last = block_.modes() - 1;
         const bool more = first + 2 * kLanes <= block_.group_stride;
-        for (Index g = 0; g < groups_; ++g) {
-            const Index group = species * groups_ + g;
+        for (Index group = first_group(share); group < end_group(share); ++group) {
             const Potential<NField> potential(block_, fields, plane, group);
             const Cell* const h = state + block_.offset(plane, group);
             if (more) {
@@ -116,19 +155,19 @@ class Collisions::Tile {
                 });
                 transpose(re);
                 transpose(im);
-                const Index* const rows = rows_of(g, sign);
+                const Index* const rows = rows_of(group, sign);
                 unrolled<kLanes>([&](int lane) { big_h_[rows[lane]] = {re[lane], im[lane]}; });
             });
         }
     }
 
-    [[gnu::flatten]] void add_solution(Cell* state, Index plane, Index species, Index first,
+    [[gnu::flatten]] void add_solution(Cell* state, Index plane, const Share& share, Index first,
                                        Vec factor) {
-        for (Index g = 0; g < groups_; ++g) {
-            Cell* const h = state + block_.offset(plane, species * groups_ + g) + first;
+        for (Index group = first_group(share); group < end_group(share); ++group) {
+            Cell* const h = state + block_.offset(plane, group) + first;
             unrolled<2>([&](int sign) {
                 Vec re[kLanes], im[kLanes];
-                const Index* const rows = rows_of(g, sign);
+                const Index* const rows = rows_of(group, sign);
                 unrolled<kLanes>([&](int lane) {
                     const Complex value = factor * solution_[rows[lane]];
                     re[lane] = value.re, im[lane] = value.im;
@@ -141,25 +180,25 @@ class Collisions::Tile {
         }
     }
 
-    [[gnu::flatten]] void load_bessel(Index plane, Index species, Index first) {
+    [[gnu::flatten]] void load_bessel(Index plane, const Share& share, Index first) {
         const auto load = [](Vec* out, const Vec* table) {
             Vec square[kLanes];
             std::copy_n(table, kLanes, square);
             transpose(square);
             std::copy_n(square, kLanes, out);
         };
-        for (Index group = species * groups_; group < (species + 1) * groups_; ++group) {
+        for (Index group = first_group(share); group < end_group(share); ++group) {
             load(&ring_[group * kLanes], block_.ring + block_.offset(plane, group) + first);
             load(&disc_[group * kLanes], block_.disc + block_.offset(plane, group) + first);
         }
     }
 
-    ByShape sum_over_pitch(const Complex* vector, Index species, Index energy) const {
+    ByShape sum_over_pitch(const Complex* vector, const Share& share, Index energy) const {
         const Complex* const positive = vector + (2 * energy + 1) * half_;
-        const Index pair = species * groups_ * kLanes + energy * half_;
+        const Index pair = share.first_lane + energy * half_;
         ByShape sums{};
         for (Index l = 0; l < half_; ++l) {
-            const Real xi = owner_.pitch_[l], weight = owner_.pitch_weight_[l];
+            const Real xi = scope_.pitch[l], weight = scope_.pitch_weight[l];
             const Complex even = weight * (positive[l] + positive[-1 - l]);
             const Complex odd = weight * xi * (positive[l] - positive[-1 - l]);
             sums[kRing] += ring_[pair + l] * even;
@@ -172,13 +211,12 @@ class Collisions::Tile {
     }
 
     // η += Vᵀ R b, and for the restoring terms also Vᵀ H.
-    void add_moments(const Plane& data, Index species) {
-        for (Index k = 0; k < owner_.n_energy_; ++k) {
-            const ByShape of_solution = sum_over_pitch(solution_.data(), species, k);
+    void add_moments(const Plane& data, const Share& share) {
+        for (Index k = 0; k < share.n_energy; ++k) {
+            const ByShape of_solution = sum_over_pitch(solution_.data(), share, k);
             const ByShape of_big_h =
-                data.n_restoring > 0 ? sum_over_pitch(big_h_.data(), species, k) : ByShape{};
-            for (const auto& [amplitude, shape, value] :
-                 data.rows[species * owner_.n_energy_ + k]) {
+                data.n_restoring > 0 ? sum_over_pitch(big_h_.data(), share, k) : ByShape{};
+            for (const auto& [amplitude, shape, value] : data.rows[first_speed(share) + k]) {
                 Complex sum = of_solution[shape];
                 if (amplitude < data.n_restoring) sum += of_big_h[shape];
                 moments_[amplitude] += value * sum;
@@ -187,19 +225,18 @@ class Collisions::Tile {
     }
 
     // vector += factor · U ζ, over the amplitudes from `first_amplitude` on.
-    void add_columns(Complex* vector, const Plane& data, Index species, Index first_amplitude,
+    void add_columns(Complex* vector, const Plane& data, const Share& share, Index first_amplitude,
                      Real factor) const {
-        for (Index k = 0; first_amplitude < data.rank && k < owner_.n_energy_; ++k) {
+        for (Index k = 0; first_amplitude < data.rank && k < share.n_energy; ++k) {
             ByShape c{};
-            for (const auto& [amplitude, shape, value] :
-                 data.columns[species * owner_.n_energy_ + k]) {
+            for (const auto& [amplitude, shape, value] : data.columns[first_speed(share) + k]) {
                 if (amplitude >= first_amplitude)
                     c[shape] += (factor * value) * amplitudes_[amplitude];
             }
             Complex* const positive = vector + (2 * k + 1) * half_;
-            const Index pair = species * groups_ * kLanes + k * half_;
+            const Index pair = share.first_lane + k * half_;
             for (Index l = 0; l < half_; ++l) {
-                const Real xi = owner_.pitch_[l];
+                const Real xi = scope_.pitch[l];
                 const Complex even = c[kIsotropic] + ring_[pair + l] * c[kRing] +
                                      ((1 - xi * xi) * disc_[pair + l]) * c[kPerpendicularDisc];
                 const Complex odd = xi * (c[kParallel] + ring_[pair + l] * c[kParallelRing]);
@@ -211,29 +248,29 @@ class Collisions::Tile {
 
     const Collisions& owner_;
     const Block& block_;
-    const Index size_, half_, groups_;  // of one species
+    const Scope& scope_;
+    const Index half_, size_;  // of one species
     std::vector<Complex> big_h_, solution_, sources_, scratch_;
-    std::vector<Vec> ring_, disc_;  // [species][pair]
+    std::vector<Vec> ring_, disc_;  // [group][lane]
     std::vector<Complex> moments_, amplitudes_;
 };
 
-Collisions::Collisions(const Block& block, ThreadPool& pool, Index n_energy,
-                       std::span<const Real> pitch, std::span<const Real> pitch_weight)
+Collisions::Collisions(const Block& block, ThreadPool& pool, const Scope& scope)
     : block_(block),
       pool_(pool),
-      n_energy_(n_energy),
-      n_xi_(std::ssize(pitch)),
-      pitch_(pitch.begin() + n_xi_ / 2, pitch.end()),
-      pitch_weight_(pitch_weight.begin() + n_xi_ / 2, pitch_weight.end()),
+      scope_(scope),
+      first_tile_(scope.first_mode / kLanes),
+      n_tiles_(divide_up(scope.first_mode + scope.modes, kLanes) - first_tile_),
       planes_(block.planes) {
-    const Index half = n_xi_ / 2, pairs = n_energy * half;
-    for (Index first = 0; first < pairs; first += kLanes) {
-        for (const int sign : {kPlus, kMinus}) {
-            for (Index pair = first; pair < first + kLanes; ++pair) {
-                const Index positive = (2 * (pair / half) + 1) * half, l = pair % half;
-                const Index row = sign == kPlus ? positive + l : positive - 1 - l;
-                row_of_lane_.push_back(pair < pairs ? row : 2 * pairs);
-            }
+    const Index half = std::ssize(scope.pitch);
+    row_of_lane_.assign(2 * block.groups * kLanes, 2 * half * scope.n_energy);
+    for (const Share& share : scope.shares) {
+        for (Index pair = 0; pair < share.n_energy * half; ++pair) {
+            const Index group = (share.first_lane + pair) / kLanes;
+            const Index lane = (share.first_lane + pair) % kLanes;
+            const Index positive = (2 * (pair / half) + 1) * half, l = pair % half;
+            row_of_lane_[(2 * group + kPlus) * kLanes + lane] = positive + l;
+            row_of_lane_[(2 * group + kMinus) * kLanes + lane] = positive - 1 - l;
         }
     }
     for (int thread = 0; thread < pool.size(); ++thread)
@@ -249,7 +286,7 @@ void Collisions::set_plane(Index plane, std::vector<Resolvent> resolvents,
     made->rank = data.rank;
     made->n_restoring = data.n_restoring;
 
-    const Index speeds = block_.n_species * n_energy_;
+    const Index speeds = block_.n_species * scope_.n_energy;
     const auto nonzero_entries = [&](const Real* profiles) {
         std::vector<std::vector<Entry>> entries(speeds);
         for (Index at = 0; at < data.rank * speeds; ++at) {
@@ -261,12 +298,13 @@ void Collisions::set_plane(Index plane, std::vector<Resolvent> resolvents,
     made->columns = nonzero_entries(data.column);
     made->rows = nonzero_entries(data.row);
 
-    const Index tiles = divide_up(block_.modes(), kLanes), square = data.rank * data.rank;
-    made->s.resize(tiles);
-    made->twice_if_active.resize(tiles);
-    made->closure.resize(tiles * square);
-    for (Index mode = 0; mode < block_.modes(); ++mode) {
-        const Index tile = mode / kLanes, lane = mode % kLanes;
+    const Index square = scope_.closed ? data.rank * data.rank : 0;
+    made->s.resize(n_tiles_);
+    made->twice_if_active.resize(n_tiles_);
+    made->closure.resize(n_tiles_ * square);
+    for (Index mode = 0; mode < scope_.modes; ++mode) {
+        const Index tile = (scope_.first_mode + mode) / kLanes - first_tile_;
+        const Index lane = (scope_.first_mode + mode) % kLanes;
         made->s[tile][lane] = data.s[mode];
         made->twice_if_active[tile][lane] = data.active[mode] ? 2 : 0;
         for (Index at = 0; at < square; ++at) {
@@ -276,14 +314,14 @@ void Collisions::set_plane(Index plane, std::vector<Resolvent> resolvents,
     planes_[plane] = std::move(made);
 }
 
-void Collisions::step(Cell* state, const Scalar* fields) {
-    const Index tiles = divide_up(block_.modes(), kLanes), runs = divide_up(tiles, kTilesPerTask);
+void Collisions::run(const CollisionArguments& arguments) {
+    const Index runs = divide_up(n_tiles_, kTilesPerTask);
     pool_.parallel_for(block_.planes * runs, [&](Index task, int thread) {
         const Index plane = task / runs, first = task % runs * kTilesPerTask;
         if (!planes_[plane]) return;
         dispatch<1, 2, 3>(block_.n_field, [&](auto n_field) {
-            for (Index tile = first; tile < std::min(first + kTilesPerTask, tiles); ++tile) {
-                tiles_[thread]->advance<n_field()>(state, fields, plane, tile);
+            for (Index tile = first; tile < std::min(first + kTilesPerTask, n_tiles_); ++tile) {
+                tiles_[thread]->advance<n_field()>(arguments, plane, tile);
             }
         });
     });

@@ -24,11 +24,34 @@ struct LowRankData {
     const bool* active;
 };
 
+// Consecutive speeds of one species. Lanes are counted through all groups.
+struct Share {
+    Index species, first_energy, n_energy, first_lane;
+};
+
+// The velocities and modes of a block that are advanced.
+struct Scope {
+    Index n_energy, first_mode, modes;
+    bool closed;                            // whether it has all velocities, and so the closure
+    std::vector<Real> pitch, pitch_weight;  // for ξ > 0, rising
+    std::vector<Share> shares;
+};
+
+// Either sets `moments`, or adds weight · (h⁺ − h) to `out`, which may be `state`.
+// Moments and amplitudes are arrays [amplitude][plane][mode of the scope].
+struct CollisionArguments {
+    const Cell* state;
+    const Scalar* fields;
+    Scalar* moments = nullptr;
+    Cell* out = nullptr;
+    Real weight = 0;
+    const Scalar* amplitudes = nullptr;  // if null, they come from the closure
+};
+
 class Collisions {
   public:
-    // The block must hold all velocities.
-    Collisions(const Block& block, ThreadPool& pool, Index n_energy, std::span<const Real> pitch,
-               std::span<const Real> pitch_weight);
+    Collisions(const Block& block, ThreadPool& pool, const Scope& scope);
+    Collisions(const Collisions&) = delete;
     ~Collisions();
 
     // Three amplitudes for each ordered pair of species, and one for each field.
@@ -39,8 +62,8 @@ class Collisions {
     // Different planes may be set from different threads at once.
     void set_plane(Index plane, std::vector<Resolvent> resolvents, const LowRankData& data);
 
-    // Advances the planes that have been set.
-    void step(Cell* state, const Scalar* fields);
+    // Works on the planes that have been set.
+    void run(const CollisionArguments& arguments);
 
   private:
     struct Plane;
@@ -48,9 +71,9 @@ class Collisions {
 
     const Block& block_;
     ThreadPool& pool_;
-    Index n_energy_, n_xi_;
-    std::vector<Real> pitch_, pitch_weight_;  // for ξ > 0, rising
-    std::vector<Index> row_of_lane_;          // [group in a species][sign][lane]
+    const Scope& scope_;
+    Index first_tile_, n_tiles_;
+    std::vector<Index> row_of_lane_;  // [group][sign][lane]
     std::vector<std::unique_ptr<Plane>> planes_;
     std::vector<std::unique_ptr<Tile>> tiles_;  // one for each thread
 };

@@ -18,12 +18,10 @@ bool ends_species(const Block& block, Index group) {
 
 template <int NField>
 [[gnu::flatten]] void moments_of_chunk(const Block& block, Scalar* out, const Cell* state,
-                                       Index plane, Index first) {
+                                       Index row_stride, Index plane, Index first) {
     constexpr int kUpwind = NField;
     const Index count = std::min(kMomentChunk, block.modes() - first);
-    const auto row = [&](Index index) {
-        return out + (index * block.planes + plane) * block.modes() + first;
-    };
+    const auto row = [&](Index index) { return out + index * row_stride + first; };
     Complex sums[kMomentChunk][NField + 1];
     for (Index i = 0; i < count; ++i) std::ranges::fill(sums[i], Complex{});
     for (Index a = 0; a < block.n_species; ++a) std::fill_n(row(NField + a), count, Scalar{});
@@ -76,12 +74,13 @@ Cell filtered_big_h(const Potential<NField>& potential, const Cell* h, Index mod
 Reductions::Reductions(const Block& block, ThreadPool& pool)
     : block_(block), pool_(pool), partial_norms_(block.planes) {}
 
-void Reductions::moments(Scalar* out, const Cell* state) {
-    const Index chunks = divide_up(block_.modes(), kMomentChunk);
-    pool_.parallel_for(block_.planes * chunks, [&](Index task, int) {
+void Reductions::moments(Scalar* out, const Cell* state, Index first_plane, Index planes) {
+    const Index modes = block_.modes(), chunks = divide_up(modes, kMomentChunk);
+    pool_.parallel_for(planes * chunks, [&](Index task, int) {
+        const Index slot = task / chunks;
         dispatch<1, 2, 3>(block_.n_field, [&](auto n_field) {
-            moments_of_chunk<n_field()>(block_, out, state, task / chunks,
-                                        task % chunks * kMomentChunk);
+            moments_of_chunk<n_field()>(block_, out + slot * modes, state, planes * modes,
+                                        first_plane + slot, task % chunks * kMomentChunk);
         });
     });
 }

@@ -22,7 +22,7 @@ class Reductions {
     Reductions(const Block& block, ThreadPool& pool);
 
     // The sources of the field equations: out[field, then species][plane][mode].
-    void moments(Scalar* out, const Cell* state);
+    void moments(Scalar* out, const Cell* state, Index first_plane, Index planes);
 
     // Weighted sums of H over velocity: out[projection][species][plane - first_plane][mode].
     void project(Scalar* out, const Cell* state, const Scalar* fields,

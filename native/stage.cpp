@@ -157,7 +157,7 @@ Stage::Stage(const Block& block, ThreadPool& pool, const Stencil& stencil,
     }
 }
 
-double Stage::run(const StageArguments& stage) {
+double Stage::run(const StageArguments& stage, Pass pass) {
     // θ is cut only to give every thread several tasks, since each cut repeats a halo's work.
     const Index wanted = pool_.size() == 1 ? 1 : divide_up(4 * pool_.size(), block_.groups);
     const Index segments = std::min(wanted, block_.planes);
@@ -171,6 +171,7 @@ double Stage::run(const StageArguments& stage) {
         const Index first = block_.planes * segment / segments;
         const Index end = block_.planes * (segment + 1) / segments;
         const auto sweep = [&] {
+            if (pass == Pass::kBracket) return;
             dispatch<1, 2, 3>(block_.n_field, [&](auto n_field) {
                 dispatch<3, 2, 1>(stencil_.half_width, [&](auto half_width) {
                     using Kernel = Sweep<decltype(n_field)::value, half_width()>;
@@ -180,7 +181,7 @@ double Stage::run(const StageArguments& stage) {
         };
         if (brackets_.empty()) return sweep();
         const double start = now();
-        for (Index plane = first; plane < end; ++plane)
+        for (Index plane = first; plane < end && pass != Pass::kSweep; ++plane)
             brackets_[thread].apply(stage, plane, group);
         const double middle = now();
         sweep();

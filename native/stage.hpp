@@ -16,13 +16,16 @@ struct Stencil {
     const Scalar* link_phase;
 };
 
+// The bracket needs no halo, so it can run alone while that is on its way.
+enum class Pass { kBoth, kBracket, kSweep };
+
 class Stage {
   public:
     Stage(const Block& block, ThreadPool& pool, const Stencil& stencil,
           const ModeCoefficients* mode_table, bool nonlinear);
 
     // Returns the share of the time that went into the bracket.
-    double run(const StageArguments& stage);
+    double run(const StageArguments& stage, Pass pass);
 
   private:
     struct alignas(128) Seconds {

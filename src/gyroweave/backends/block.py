@@ -1,5 +1,6 @@
 """The share of the state that one backend holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from gyroweave.model import Model
 from gyroweave.model.arrays import Index
+from gyroweave.model.ranges import within
 
 
 @dataclass(frozen=True)
@@ -15,15 +17,33 @@ class Block:
 
     A pair is the two velocities ±ξ, and pairs are numbered by (species, energy, |ξ| rising).
     A block also stores the planes that its stencils reach, and its owner keeps those up to date.
+
+    A block with only some `modes` (n and p flattened) is where ranks gather whole speeds or species
+    for collisions. It has no halo and one row of modes, and serves colliders and packing alone.
     """
 
     model: Model
     pairs: range
     planes: range
+    modes: range | None = None
 
     @classmethod
     def whole(cls, model: Model) -> "Block":
         return cls(model, range(model.grid.n_velocity // 2), range(model.grid.n_theta))
+
+    @property
+    def mode_range(self) -> range:
+        return range(self.model.grid.n_modes) if self.modes is None else self.modes
+
+    @property
+    def spectrum(self) -> tuple[int, int]:
+        """The shape of the modes."""
+        return self.model.modes.shape if self.modes is None else (1, len(self.modes))
+
+    @property
+    def half_width(self) -> int:
+        """Of the halo."""
+        return self.model.linear.half_width if self.modes is None else 0
 
     @cached_property
     def pair_velocities(self) -> Index:
@@ -40,8 +60,7 @@ class Block:
 
     @property
     def _reach(self) -> range:
-        half_width = self.model.linear.half_width
-        return range(self.planes.start - half_width, self.planes.stop + half_width)
+        return range(self.planes.start - self.half_width, self.planes.stop + self.half_width)
 
     @cached_property
     def stored_planes(self) -> list[int]:
@@ -57,6 +76,52 @@ class Block:
         return np.array([(slot[plane], turns) for turns, plane in turns_and_planes])
 
 
+@dataclass(frozen=True)
+class Box:
+    """Values that go to another rank, as an array (plane, pair, sign, mode). Indices are global."""
+
+    planes: Sequence[int]
+    pairs: range
+    modes: range
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return len(self.planes), len(self.pairs), 2, len(self.modes)
+
+    def within(self, block: Block) -> tuple[Index, slice, slice]:
+        """Its stored planes, pairs and modes, counted within the block."""
+        slots = np.array([block.stored_planes.index(j) for j in self.planes], dtype=np.int64)
+        return slots, within(self.pairs, block.pairs), within(self.modes, block.mode_range)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a collider advances: speeds (species and energy flattened) and modes. Both global.
+
+    The speeds must make up whole species, unless the operator leaves them uncoupled.
+    """
+
+    speeds: range
+    modes: range
+
+    @classmethod
+    def whole(cls, model: Model) -> "Scope":
+        return cls(range(model.grid.n_species * model.grid.n_energy), range(model.grid.n_modes))
+
+    def closed(self, model: Model) -> bool:
+        """Whether it has all velocities, so that it can find the amplitudes by itself."""
+        return self.speeds == Scope.whole(model).speeds
+
+    def shares(self, model: Model) -> list[tuple[int, range]]:
+        """Each species that it touches, with its energies."""
+        count = model.grid.n_energy
+        first, end = self.speeds.start, self.speeds.stop
+        return [
+            (a, range(max(first - a * count, 0), min(end - a * count, count)))
+            for a in range(first // count, -(-end // count))
+        ]
+
+
 def _everything() -> slice:
     return slice(None)
 
@@ -68,6 +133,7 @@ class Part:
     planes: slice = field(default_factory=_everything)
     velocities: slice | Index = field(default_factory=_everything)
     harmonics: slice = field(default_factory=_everything)
+    radial: slice = field(default_factory=_everything)
 
     @classmethod
     def plane(cls, slot: int) -> "Part":

@@ -3,12 +3,17 @@
 A state is opaque, so a backend chooses its layout and the memory that it lives in. Sums cover the
 block alone, and no operation communicates; adding up blocks and filling halos is left to the
 caller. Fields are arrays of shape (row, stored plane, n, p), as `FieldSolver` returns them.
+Fields, moments, amplitudes and packed boxes are arrays of `Backend.arrays`, and live where the
+state does. `read`, `write` and `project` deal in NumPy arrays.
 """
 
-from collections.abc import Sequence
-from typing import ClassVar, Protocol, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from threading import Lock
+from types import ModuleType
+from typing import ClassVar, Generic, Protocol, Self, TypeVar
 
-from gyroweave.backends.block import Block, Part
+from gyroweave.backends.block import Block, Box, Part, Scope
 from gyroweave.backends.timers import Timers
 from gyroweave.model import Model
 from gyroweave.model.arrays import Complex
@@ -16,12 +21,42 @@ from gyroweave.model.collisions.propagators import Propagator
 from gyroweave.model.transport import Projections
 
 State = TypeVar("State")
+State_contra = TypeVar("State_contra", contravariant=True)
+
+ALL_PLANES = slice(None)
+_MAKING_COLLIDER = Lock()
+
+
+class Collider(Protocol[State_contra]):
+    """Applies a propagator on each plane to the velocities and modes of a `Scope`.
+
+    Velocities outside the scope are felt only through a few amplitudes ζ = Zη at each point. With
+    some of the velocities, the caller sums the moments η over all scopes and passes ζ to `apply`.
+    Both are arrays (amplitude, plane of the block, mode of the scope).
+    """
+
+    def add(self, propagator: Propagator) -> None:
+        """Take over one plane; a dense one needs a closed scope. Several threads may call this."""
+
+    def moments(self, state: State_contra, fields: Complex) -> Complex:
+        """The scope's share of η."""
+
+    def apply(
+        self,
+        out: State_contra,
+        weight: float,
+        state: State_contra,
+        fields: Complex,
+        amplitudes: Complex | None = None,
+    ) -> None:
+        """out += weight · (the propagator's increment of H). `out` may be `state`."""
 
 
 class Backend(Protocol[State]):
     name: ClassVar[str]
     block: Block
     timers: Timers
+    arrays: ModuleType  # NumPy, or its equal on a device
 
     def __init__(self, block: Block, threads: int = 1) -> None: ...
 
@@ -33,6 +68,12 @@ class Backend(Protocol[State]):
     def memory_needed(model: Model, states: int, threads: int) -> dict[str, int]:
         """Bytes by purpose for the whole grid, without the collision propagators."""
 
+    def on_block(self, block: Block) -> Self:
+        """A backend with the same settings for another block."""
+
+    def to_host(self, array: Complex) -> Complex:
+        """One of `arrays` as a NumPy array. `arrays.asarray` goes the other way."""
+
     def new_state(self) -> State:
         """A state of zeros."""
 
@@ -42,7 +83,13 @@ class Backend(Protocol[State]):
     def write(self, state: State, part: Part, values: Complex) -> None:
         """Set a piece from values that broadcast to its shape."""
 
-    def moments(self, state: State) -> Complex:
+    def pack(self, state: State, box: Box) -> Complex:
+        """A contiguous copy of the box, in the precision of the state."""
+
+    def unpack(self, state: State, box: Box, values: Complex) -> None:
+        """The reverse of `pack`."""
+
+    def moments(self, state: State, planes: slice = ALL_PLANES) -> Complex:
         """(row, plane, n, p): the block's share of the input of `FieldSolver.solve`."""
 
     def stage(
@@ -52,8 +99,16 @@ class Backend(Protocol[State]):
         weight: float,
         state: State,
         fields: Complex,
+        await_halo: Callable[[], None] | None = None,
     ) -> None:
-        """out = Σ cᵢ xᵢ + weight · R(state, fields). `out` may be an xᵢ, but not `state`."""
+        """out = Σ cᵢ xᵢ + weight · R(state, fields). `out` may be an xᵢ, but not `state`.
+
+        `await_halo` is called once, outside the timers, as late as can be before the halo of
+        `state` or `fields` is read.
+        """
+
+    def new_collider(self, scope: Scope) -> Collider[State]:
+        """The scope must lie within the block."""
 
     def set_propagator(self, propagator: Propagator) -> None:
         """Take over the collision step of one plane. May be called from several threads."""
@@ -70,10 +125,33 @@ class Backend(Protocol[State]):
         """(projection, species, plane, n, p): the block's share of weighted sums of H."""
 
 
+class WholeBlockCollisions(ABC, Generic[State]):
+    """`set_propagator` and `collide` for a backend that has `new_collider`."""
+
+    block: Block
+    _whole_collider: Collider[State] | None = None
+
+    @abstractmethod
+    def new_collider(self, scope: Scope) -> Collider[State]: ...
+
+    @property
+    def _collider(self) -> Collider[State]:
+        with _MAKING_COLLIDER:
+            if self._whole_collider is None:
+                self._whole_collider = self.new_collider(Scope.whole(self.block.model))
+            return self._whole_collider
+
+    def set_propagator(self, propagator: Propagator) -> None:
+        self._collider.add(propagator)
+
+    def collide(self, state: State, fields: Complex) -> None:
+        self._collider.apply(state, 1.0, state, fields)
+
+
 def collide_through_copy(
     backend: Backend[State], propagator: Propagator, state: State, fields: Complex
 ) -> None:
-    """The implicit step on one plane in NumPy, which is how any backend runs the dense fallback."""
+    """The implicit step on one plane in NumPy, for a block with all velocities and modes."""
     model, plane = backend.block.model, propagator.operator.plane
     slot = backend.block.planes.index(plane)
     piece = backend.read(state, Part.plane(slot))

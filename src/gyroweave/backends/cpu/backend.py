@@ -1,28 +1,29 @@
 """`Backend` on the C++ kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import ClassVar
+from types import ModuleType
+from typing import ClassVar, Self
 
 import numpy as np
 
-from gyroweave.backends.block import Block, Part
+from gyroweave.backends.block import Block, Box, Part, Scope
+from gyroweave.backends.cpu.collider import CpuCollider
 from gyroweave.backends.cpu.layout import Layout
-from gyroweave.backends.cpu.native import chosen_instruction_set, load_kernels
+from gyroweave.backends.cpu.native import Pass, chosen_instruction_set, load_kernels
 from gyroweave.backends.cpu.tables import Tables
-from gyroweave.backends.protocol import collide_through_copy
+from gyroweave.backends.protocol import ALL_PLANES, WholeBlockCollisions
 from gyroweave.backends.timers import Timers
 from gyroweave.model import Model
-from gyroweave.model.arrays import Complex, Real
-from gyroweave.model.collisions.dense import DensePropagator
-from gyroweave.model.collisions.propagators import Propagator
+from gyroweave.model.arrays import Complex, Index, Real
 from gyroweave.model.transport import Projections
 
 _COEFFICIENTS_PER_PAIR = 19
 
 
-class CpuBackend:
+class CpuBackend(WholeBlockCollisions[Real]):
     name: ClassVar[str] = "cpu"
+    arrays: ModuleType = np
 
     def __init__(self, block: Block, threads: int = 1, instruction_set: str | None = None) -> None:
         self.block, self.timers = block, Timers()
@@ -31,10 +32,6 @@ class CpuBackend:
         module = load_kernels(self.instruction_set)
         self._layout = Layout(block, module.LANES)
         self._kernels = module.Kernels(Tables(block, self._layout, threads), threads)
-        self._dense: list[DensePropagator] = []
-        model = block.model
-        rows = model.gyroaverage.n_field + model.grid.n_species
-        self._moments_shape = (rows, len(block.planes), *model.modes.shape)
 
     @property
     def description(self) -> str:
@@ -56,25 +53,45 @@ class CpuBackend:
             "workspace": threads * (transforms + collision_tile),
         }
 
+    def on_block(self, block: Block) -> Self:
+        return type(self)(block, self.threads, self.instruction_set)
+
+    def to_host(self, array: Complex) -> Complex:
+        return array
+
     def new_state(self) -> Real:
         return self._layout.allocate(2, 2)
 
     def read(self, state: Real, part: Part) -> Complex:
         group, sign, lane = self._layout.places[:, part.velocities]
-        view = self._layout.view(state)[part.planes, :, part.harmonics]
+        view = self._layout.view(state)[part.planes, :, part.harmonics, part.radial]
         values = np.ascontiguousarray(view[:, group, :, :, sign, :, lane])
         return values.view(complex)[..., 0].swapaxes(0, 1)
 
     def write(self, state: Real, part: Part, values: Complex) -> None:
         group, sign, lane = self._layout.places[:, part.velocities]
-        view = self._layout.view(state)[part.planes, :, part.harmonics]
+        view = self._layout.view(state)[part.planes, :, part.harmonics, part.radial]
         piece = np.broadcast_to(values, (len(view), group.size, *view.shape[2:4])).swapaxes(0, 1)
         view[:, group, :, :, sign, 0, lane] = piece.real
         view[:, group, :, :, sign, 1, lane] = piece.imag
 
-    def moments(self, state: Real) -> Complex:
-        out = np.empty(self._moments_shape, dtype=complex)
-        self._kernels.moments(out, state)
+    def pack(self, state: Real, box: Box) -> Complex:
+        out = np.empty(box.shape, dtype=complex)
+        self._kernels.pack(out, state, *self._locate(box))
+        return out
+
+    def unpack(self, state: Real, box: Box, values: Complex) -> None:
+        self._kernels.unpack(state, values, *self._locate(box))
+
+    def _locate(self, box: Box) -> tuple[Index, Index, int, int]:
+        slots, pairs, modes = box.within(self.block)
+        return slots, self._layout.lane_index[pairs], modes.start, len(box.modes)
+
+    def moments(self, state: Real, planes: slice = ALL_PLANES) -> Complex:
+        model, slots = self.block.model, range(len(self.block.planes))[planes]
+        rows = model.gyroaverage.n_field + model.grid.n_species
+        out = np.empty((rows, len(slots), *model.modes.shape), dtype=complex)
+        self._kernels.moments(out, state, slots.start, len(slots))
         return out
 
     def stage(
@@ -84,24 +101,25 @@ class CpuBackend:
         weight: float,
         state: Real,
         fields: Complex,
+        await_halo: Callable[[], None] | None = None,
     ) -> None:
-        start = perf_counter()
-        bracket_share = self._kernels.stage(out, terms, weight, state, fields)
-        seconds = perf_counter() - start
-        self.timers.seconds["linear"] += (1 - bracket_share) * seconds
-        self.timers.seconds["bracket"] += bracket_share * seconds
+        def run(which: Pass) -> None:
+            start = perf_counter()
+            bracket_share = self._kernels.stage(out, terms, weight, state, fields, which)
+            seconds = perf_counter() - start
+            self.timers.seconds["linear"] += (1 - bracket_share) * seconds
+            self.timers.seconds["bracket"] += bracket_share * seconds
 
-    def set_propagator(self, propagator: Propagator) -> None:
-        if isinstance(propagator, DensePropagator):
-            self._dense.append(propagator)
-        else:
-            slot = self.block.planes.index(propagator.operator.plane)
-            self._kernels.set_propagator(slot, propagator)
+        if await_halo is None:
+            run(Pass.BOTH)
+            return
+        if self.block.model.has_bracket:
+            run(Pass.BRACKET)
+        await_halo()
+        run(Pass.SWEEP)
 
-    def collide(self, state: Real, fields: Complex) -> None:
-        self._kernels.collide(state, fields)
-        for propagator in self._dense:
-            collide_through_copy(self, propagator, state, fields)
+    def new_collider(self, scope: Scope) -> CpuCollider:
+        return CpuCollider(self, self._kernels, self._layout, scope)
 
     def norm(self, terms: Sequence[tuple[float, Real]]) -> float:
         return self._kernels.norm(terms)

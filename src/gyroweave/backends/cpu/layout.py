@@ -38,6 +38,7 @@ class Layout:
         self.groups = self.species_of_group.size
         rank_in_species = np.arange(species.size) - np.searchsorted(species, species)
         slot = np.searchsorted(self.species_of_group, species) * lanes + rank_in_species
+        self.lane_index: Index = slot  # of each pair, counted through all groups
         self.group_of_pair, self.lane_of_pair = np.divmod(slot, lanes)
 
         # Group, sign and lane of each of the block's velocities.
@@ -45,7 +46,7 @@ class Layout:
         self.places: Index = np.array([self.group_of_pair[pair], sign, self.lane_of_pair[pair]])
 
         # Collisions take whole tiles of modes, and odd strides avoid conflicts in the caches.
-        self.group_stride = -(-grid.n_modes // lanes) * lanes + 1
+        self.group_stride = -(-len(block.mode_range) // lanes) * lanes + 1
         self.plane_stride = self.groups * self.group_stride | 1
         self.cells = len(block.stored_planes) * self.plane_stride
 
@@ -55,7 +56,7 @@ class Layout:
 
     def view(self, array: Real) -> Real:
         """An allocated array without its padding, as (plane, group, n, p, *cell, lane)."""
-        n_toroidal, n_radial = self._block.model.modes.shape
+        n_toroidal, n_radial = self._block.spectrum
         shape = (len(self._block.stored_planes), self.groups, n_toroidal, n_radial)
         steps = (self.plane_stride, self.group_stride, n_radial, 1)
         strides = tuple(step * array.strides[0] for step in steps)

@@ -2,15 +2,31 @@
 
 import os
 from collections.abc import Sequence
+from enum import IntEnum
 from importlib import import_module
 from typing import Protocol, cast
 
 from gyroweave.backends.cpu.tables import Tables
 from gyroweave.errors import InputError
 from gyroweave.model.arrays import Complex, Index, Real
-from gyroweave.model.collisions.factored import FactoredPropagator
 
 OVERRIDE = "GYROWEAVE_INSTRUCTION_SET"
+
+
+class Pass(IntEnum):
+    """Of a stage, as in native/stage.hpp."""
+
+    BOTH = 0
+    BRACKET = 1
+    SWEEP = 2
+
+
+class NativeCollider(Protocol):
+    def set_plane(self, plane: int, factors: object) -> None: ...
+    def moments(self, out: Complex, state: Real, fields: Complex) -> None: ...
+    def apply(
+        self, out: Real, weight: float, state: Real, fields: Complex, amplitudes: Complex | None
+    ) -> None: ...
 
 
 class Kernels(Protocol):
@@ -24,8 +40,9 @@ class Kernels(Protocol):
         weight: float,
         state: Real,
         fields: Complex,
+        which: int,
     ) -> float: ...
-    def moments(self, out: Complex, state: Real) -> None: ...
+    def moments(self, out: Complex, state: Real, first_plane: int, planes: int) -> None: ...
     def project(
         self,
         out: Complex,
@@ -38,8 +55,13 @@ class Kernels(Protocol):
         planes: int,
     ) -> None: ...
     def norm(self, terms: Sequence[tuple[float, Real]]) -> float: ...
-    def set_propagator(self, plane: int, propagator: FactoredPropagator) -> None: ...
-    def collide(self, state: Real, fields: Complex) -> None: ...
+    def pack(
+        self, out: Complex, state: Real, slots: Index, lanes: Index, first_mode: int, modes: int
+    ) -> None: ...
+    def unpack(
+        self, state: Real, packed: Complex, slots: Index, lanes: Index, first_mode: int, modes: int
+    ) -> None: ...
+    def new_collider(self, scope: object) -> NativeCollider: ...
 
 
 class KernelModule(Protocol):

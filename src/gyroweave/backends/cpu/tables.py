@@ -7,6 +7,7 @@ from gyroweave.backends.cpu.layout import Layout, aligned_zeros
 from gyroweave.model import Model
 from gyroweave.model.arrays import Real
 from gyroweave.model.gyroaverage import A_PARALLEL, B_PARALLEL, Bessel
+from gyroweave.model.ranges import as_slice
 from gyroweave.model.threads import map_in_threads
 
 
@@ -15,35 +16,37 @@ class Tables:
 
     def __init__(self, block: Block, layout: Layout, threads: int) -> None:
         model = block.model
-        self.n_toroidal, self.n_radial = model.modes.shape
+        self.n_toroidal, self.n_radial = block.spectrum
         self.n_species, self.n_field = model.grid.n_species, model.gyroaverage.n_field
         self.planes, self.stored_planes = len(block.planes), len(block.stored_planes)
         self.groups, self.species_of_group = layout.groups, layout.species_of_group
         self.group_stride, self.plane_stride = layout.group_stride, layout.plane_stride
-        self.nonlinear = model.has_bracket
+        self.nonlinear = model.has_bracket and block.modes is None
 
         self.ring, self.disc = (_bessel_table(block, layout, kind, threads) for kind in Bessel)
         planes = np.array([coefficient_table(model, layout, j) for j in block.stored_planes])
         self.group_table = aligned_zeros(*planes.shape)
         self.group_table[...] = planes
-        self.mode_table = _mode_table(model)
+        modes = as_slice(block.mode_range)
+        self.mode_table = _mode_table(model).reshape(model.grid.n_modes, -1)[modes]
 
-        self.half_width = model.linear.half_width
-        self.derivative, self.filter = model.linear.derivative, model.linear.filter
+        self.half_width = block.half_width
+        self.derivative = model.linear.derivative[: self.half_width + 1]
+        self.filter = model.linear.filter[: self.half_width + 1]
         self.neighbours = block.neighbours
         links = [model.modes.link(turns) for turns in (-1, 0, 1)]
-        self.link_mode = np.array([mode for mode, _ in links])
-        self.link_phase = np.array([phase for _, phase in links])
+        self.link_mode = np.array([mode[modes] for mode, _ in links])
+        self.link_phase = np.array([phase[modes] for _, phase in links])
 
 
 def _bessel_table(block: Block, layout: Layout, kind: Bessel, threads: int) -> Real:
     table = layout.allocate()
     view, model = layout.view(table), block.model
-    pairs = slice(block.pairs.start, block.pairs.stop)
+    pairs, modes = as_slice(block.pairs), as_slice(block.mode_range)
 
     def fill(slot: int) -> None:
-        values = model.gyroaverage.bessel_of_pairs(kind, block.stored_planes[slot], pairs)
-        spectra = values.reshape(-1, *model.modes.shape)
+        values = model.gyroaverage.bessel_of_pairs(kind, block.stored_planes[slot], pairs, modes)
+        spectra = values.reshape(-1, *block.spectrum)
         view[slot][layout.group_of_pair, :, :, layout.lane_of_pair] = spectra
 
     map_in_threads(fill, range(len(block.stored_planes)), threads)

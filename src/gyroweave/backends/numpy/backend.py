@@ -1,40 +1,44 @@
 """The equations as array expressions, on states of shape (stored plane, velocity, n, p)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple
-from typing import ClassVar
+from types import ModuleType
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import ndimage
 
-from gyroweave.backends.block import Block, Part
+from gyroweave.backends.block import Block, Box, Part, Scope
+from gyroweave.backends.host_collider import HostCollider
 from gyroweave.backends.numpy.bracket import poisson_bracket
-from gyroweave.backends.protocol import collide_through_copy
+from gyroweave.backends.protocol import ALL_PLANES, WholeBlockCollisions
 from gyroweave.backends.timers import Timers
 from gyroweave.model import Model
-from gyroweave.model.arrays import Complex, Real
-from gyroweave.model.collisions.propagators import Propagator
+from gyroweave.model.arrays import Complex, Index, Real
 from gyroweave.model.gyroaverage import A_PARALLEL, Bessel
 from gyroweave.model.linear import PlaneCoefficients
+from gyroweave.model.ranges import as_slice
 from gyroweave.model.transport import Projections
 
 _TEMPORARIES = 16  # as large as the state, at the peak of a stage
 
 
-class NumpyBackend:
+class NumpyBackend(WholeBlockCollisions[Complex]):
     name: ClassVar[str] = "numpy"
+    arrays: ModuleType = np
 
     def __init__(self, block: Block, threads: int = 1) -> None:
         self.block, self.timers = block, Timers()
         self._model = model = block.model
         self._own = slice(len(block.planes))
         self._species = block.velocities // model.velocity.weight.size
-        self._propagators: list[Propagator] = []
 
         planes, gyroaverage = block.stored_planes, model.gyroaverage
-        spectra = (len(planes), -1, *model.modes.shape)
+        spectra, modes = (len(planes), -1, *block.spectrum), as_slice(block.mode_range)
         self._bessel = [
-            np.reshape([gyroaverage.bessel(kind, j) for j in planes], spectra)[:, block.velocities]
+            np.reshape([gyroaverage.bessel(kind, j, modes) for j in planes], spectra)[
+                :, block.velocities
+            ]
             for kind in Bessel
         ]
         factors = self._local(np.array([gyroaverage.velocity_factor(j) for j in planes]))
@@ -67,23 +71,40 @@ class NumpyBackend:
             "workspace": _TEMPORARIES * size,
         }
 
+    def on_block(self, block: Block) -> Self:
+        return type(self)(block)
+
+    def to_host(self, array: Complex) -> Complex:
+        return array
+
     def new_state(self) -> Complex:
         return np.zeros(self._bessel[0].shape, dtype=complex)
 
     def read(self, state: Complex, part: Part) -> Complex:
-        return state[part.planes, part.velocities, part.harmonics].copy()
+        return state[part.planes, part.velocities, part.harmonics, part.radial].copy()
 
     def write(self, state: Complex, part: Part, values: Complex) -> None:
-        state[part.planes, part.velocities, part.harmonics] = values
+        state[part.planes, part.velocities, part.harmonics, part.radial] = values
 
-    def moments(self, state: Complex) -> Complex:
+    def pack(self, state: Complex, box: Box) -> Complex:
+        return np.ascontiguousarray(state.reshape(*state.shape[:2], -1)[self._locate(box)])
+
+    def unpack(self, state: Complex, box: Box, values: Complex) -> None:
+        state.reshape(*state.shape[:2], -1)[self._locate(box)] = values
+
+    def _locate(self, box: Box) -> tuple[Index, Index, slice]:
+        slots, pairs, modes = box.within(self.block)
+        rows = np.searchsorted(self.block.velocities, self.block.pair_velocities[pairs])
+        return slots[:, None, None], rows, modes
+
+    def moments(self, state: Complex, planes: slice = ALL_PLANES) -> Complex:
         model, h = self._model, state[self._own]
         charge_density = (model.plasma.charge * model.plasma.density)[:, None, None]
         charge = self._local(charge_density * model.velocity.weight) * h
         sources = (self._gyroaverage[:, self._own] * charge).sum(axis=2)
         speed = self._local(model.velocity.weight * model.linear.upwind_speed)
         upwind = self._sum_by_species(self._bessel[Bessel.RING][self._own] * speed * h)
-        return np.concatenate([sources, upwind])
+        return np.concatenate([sources[:, planes], upwind[:, planes]])
 
     def stage(
         self,
@@ -92,7 +113,10 @@ class NumpyBackend:
         weight: float,
         state: Complex,
         fields: Complex,
+        await_halo: Callable[[], None] | None = None,
     ) -> None:
+        if await_halo is not None:
+            await_halo()
         with self.timers("linear"):
             psi = self._potential(fields)
             rate = self._parallel_terms(state, psi, fields)
@@ -145,12 +169,8 @@ class NumpyBackend:
         total = sum(weight * line[i : i + count] for i, weight in enumerate(weights))
         return np.reshape(total, (count, *values.shape[1:]))
 
-    def set_propagator(self, propagator: Propagator) -> None:
-        self._propagators.append(propagator)
-
-    def collide(self, state: Complex, fields: Complex) -> None:
-        for propagator in self._propagators:
-            collide_through_copy(self, propagator, state, fields)
+    def new_collider(self, scope: Scope) -> HostCollider[Complex]:
+        return HostCollider(self, scope)
 
     def norm(self, terms: Sequence[tuple[float, Complex]]) -> float:
         return float(np.abs(sum(c * x[self._own] for c, x in terms)).sum())

@@ -1,12 +1,14 @@
 """The step on one plane without its matrix: resolvents, and the Woodbury identity for the rest."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from gyroweave.model.arrays import Complex, Index, Real
 from gyroweave.model.collisions.operator import PlaneOperator
 from gyroweave.model.collisions.resolvent import Resolvent
+from gyroweave.model.ranges import as_slice
 
 _CHUNK_ELEMENTS = 1 << 14  # modes times velocities, so that temporaries stay in cache
 
@@ -15,21 +17,46 @@ class FactoredPropagator:
     def __init__(self, operator: PlaneOperator, resolvents: list[Resolvent]) -> None:
         self.operator = operator
         self.resolvents = resolvents
-        rank = operator.shape.size
-        # Z, which gives the amplitudes ζ from the moments η: (mode, amplitude, amplitude).
-        self.closure: Real = np.empty((operator.s.size, rank, rank))
-        if rank:
-            for modes in self._chunks():
-                self.closure[modes] = self._closure(modes)
 
-    def increment(self, big_h: Complex) -> Complex:
-        """h⁺ − h from H, both of shape (velocity, mode)."""
+    @cached_property
+    def closure(self) -> Real:
+        """Z on all modes. Whoever needs only some of them asks `closure_on`."""
+        return self.closure_on(range(self.operator.s.size))
+
+    def closure_on(self, modes: range) -> Real:
+        """Z, which gives the amplitudes ζ from the moments η: (mode, amplitude, amplitude)."""
+        rank = self.operator.shape.size
+        closure = np.empty((len(modes), rank, rank))
+        for chunk, columns in self._chunks(modes if rank else range(0)):
+            closure[columns] = self._closure(chunk)
+        return closure
+
+    def moments(self, big_h: Complex, modes: range) -> Complex:
+        """η (amplitude, mode), from H (velocity, mode). It is a sum over the velocities."""
+        moments = np.empty((self.operator.shape.size, len(modes)), dtype=complex)
+        for chunk, columns in self._chunks(modes):
+            moments[:, columns] = _joined(self._moments(chunk, _split(big_h[:, columns])))
+        return moments
+
+    def increment(
+        self, big_h: Complex, modes: range | None = None, amplitudes: Complex | None = None
+    ) -> Complex:
+        """h⁺ − h from H, both of shape (velocity, mode), with the amplitudes given or found."""
+        operator = self.operator
+        modes = range(operator.s.size) if modes is None else modes
+        fixed = not operator.shape.size and not any(a.diffusion.any() for a in operator.species)
         change = np.empty_like(big_h)
-        for modes in self._chunks():
-            parts = np.stack([big_h.real[:, modes].T, big_h.imag[:, modes].T], axis=1)
-            real, imaginary = self._step(modes, parts)[0].swapaxes(0, 1)
-            change[:, modes] = (real + 1j * imaginary).T
-        return change * self.operator.active
+        for chunk, columns in self._chunks(modes):
+            parts = _split(big_h[:, columns])
+            if fixed:  # δ = (R⁰ − 1) H
+                change[:, columns] = 2 * _joined(self._resolve(chunk, parts) - parts)
+                continue
+            if amplitudes is None:
+                found = self._moments(chunk, parts) @ self.closure[chunk].swapaxes(1, 2)
+            else:
+                found = _split(amplitudes[:, columns])
+            change[:, columns] = _joined(self._step(chunk, parts, found)[0])
+        return change * operator.active[as_slice(modes)]
 
     def residual(self) -> float:
         """How far a step on random data misses its equations, at the extremes of k⊥."""
@@ -37,17 +64,15 @@ class FactoredPropagator:
         active = np.flatnonzero(operator.active)
         modes = active[[operator.s[active].argmin(), operator.s[active].argmax()]]
         big_h = np.random.default_rng(0).standard_normal((2, 1, operator.model.grid.n_velocity))
-        change, half_step, amplitudes = self._step(modes, big_h)
+        closure = self.closure[modes] if "closure" in vars(self) else self._closure(modes)
+        amplitudes = self._moments(modes, big_h) @ closure.swapaxes(1, 2)
+        change, half_step = self._step(modes, big_h, amplitudes)
         u, v = operator.dense_low_rank(modes)
         gain, stiffness = operator.gain[modes, None], operator.stiffness[modes, None]
         restoring = np.arange(operator.shape.size) < operator.n_restoring
 
         def rate(x: Real) -> Real:
-            scattered = [
-                species.apply(operator.s[modes], part)
-                for species, part in zip(operator.species, self._by_species(x), strict=True)
-            ]
-            return np.concatenate(scattered, -1) + (x @ v.swapaxes(1, 2) * gain * restoring) @ u
+            return self._scatter(modes, x) + (x @ v.swapaxes(1, 2) * gain * restoring) @ u
 
         # Each is measured against the size of its terms, which may cancel almost entirely.
         size = np.abs(rate(big_h)).max() + np.abs(big_h).max() + np.abs(half_step).max()
@@ -57,32 +82,39 @@ class FactoredPropagator:
         fields = np.abs(imbalance / terms)[..., ~restoring].max(initial=0)
         return float(np.max([kinetic, fields]))
 
-    def _step(self, modes: slice | Index, big_h: Real) -> tuple[Real, Real, Real]:
-        """h⁺ − h, δ = (H⁺ − H)/2 and ζ, for H of shape (mode, column, velocity).
+    def _moments(self, modes: slice | Index, big_h: Real) -> Real:
+        """For H of shape (mode, column, velocity), as in all that follows."""
+        _, v = self.operator.dense_low_rank(modes)
+        restoring = np.arange(self.operator.shape.size) < self.operator.n_restoring
+        resolved = self._resolve(modes, self._scatter(modes, big_h))
+        return resolved @ v.swapaxes(1, 2) + (big_h @ v.swapaxes(1, 2)) * restoring
 
-        Solving for δ makes rounding errors scale with the change and not with H.
-        """
-        operator = self.operator
-        s = operator.s[modes]
-        u, v = operator.dense_low_rank(modes)
-        is_field = np.arange(operator.shape.size) >= operator.n_restoring
+    def _step(self, modes: slice | Index, big_h: Real, amplitudes: Real) -> tuple[Real, Real]:
+        """h⁺ − h and δ = (H⁺ − H)/2. Solving for δ makes rounding scale with the change, not H."""
+        u, _ = self.operator.dense_low_rank(modes)
+        is_field = np.arange(self.operator.shape.size) >= self.operator.n_restoring
+        half_step = self._resolve(modes, self._scatter(modes, big_h) + amplitudes @ u)
+        return 2 * (half_step - (amplitudes * is_field) @ u), half_step
 
-        def resolve(x: Real) -> Real:
-            parts = zip(self.resolvents, self._by_species(x), strict=True)
-            return np.concatenate([resolvent.apply(s, part) for resolvent, part in parts], -1)
+    def _scatter(self, modes: slice | Index, x: Real) -> Real:
+        parts = zip(self.operator.species, self._by_species(x), strict=True)
+        return np.concatenate(
+            [each.apply(self.operator.s[modes], part) for each, part in parts], -1
+        )
 
-        parts = zip(operator.species, self._by_species(big_h), strict=True)
-        source = np.concatenate([species.apply(s, part) for species, part in parts], -1)
-        moments = resolve(source) @ v.swapaxes(1, 2) + (big_h @ v.swapaxes(1, 2)) * ~is_field
-        amplitudes = moments @ self.closure[modes].swapaxes(1, 2)
-        half_step = resolve(source + amplitudes @ u)
-        return 2 * (half_step - (amplitudes * is_field) @ u), half_step, amplitudes
+    def _resolve(self, modes: slice | Index, x: Real) -> Real:
+        parts = zip(self.resolvents, self._by_species(x), strict=True)
+        return np.concatenate(
+            [each.apply(self.operator.s[modes], part) for each, part in parts], -1
+        )
 
-    def _closure(self, modes: slice) -> Real:
+    def _closure(self, modes: slice | Index) -> Real:
         """Z = (d − e VᵀRU)⁻¹ e, with the same routine for R that the step uses."""
         operator = self.operator
         s, gain, shapes = operator.s[modes], operator.gain[modes], operator.shapes(modes)
         identity = np.eye(operator.shape.size)
+        if not identity.size:
+            return np.empty((s.size, 0, 0))
         system = operator.stiffness[modes, :, None] * identity
         for species, resolvent in enumerate(self.resolvents):
             columns, u, rows, v = operator.low_rank(shapes, species)
@@ -96,7 +128,17 @@ class FactoredPropagator:
     def _by_species(self, x: Real) -> list[Real]:
         return np.split(x, len(self.resolvents), axis=-1)
 
-    def _chunks(self) -> Iterator[slice]:
-        grid = self.operator.model.grid
-        size = max(1, _CHUNK_ELEMENTS // grid.n_velocity)
-        return (slice(start, start + size) for start in range(0, grid.n_modes, size))
+    def _chunks(self, modes: range) -> Iterator[tuple[slice, slice]]:
+        """Pieces of the modes: where they are among all, and among these."""
+        size = max(1, _CHUNK_ELEMENTS // self.operator.model.grid.n_velocity)
+        for start in range(0, len(modes), size):
+            yield as_slice(modes[start : start + size]), slice(start, start + size)
+
+
+def _split(values: Complex) -> Real:
+    """From (row, mode) to (mode, real or imaginary, row)."""
+    return np.stack([values.real.T, values.imag.T], axis=1)
+
+
+def _joined(parts: Real) -> Complex:
+    return np.asarray((parts[:, 0] + 1j * parts[:, 1]).T)

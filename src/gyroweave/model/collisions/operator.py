@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -11,6 +11,7 @@ from gyroweave.model.arrays import Index, Mask, Real
 from gyroweave.model.collisions.rates import CONNOR, FROZEN_LORENTZ, SUGAMA, CollisionRates
 from gyroweave.model.gyroaverage import A_PARALLEL, B_PARALLEL, PHI, Bessel
 from gyroweave.model.model import Model
+from gyroweave.model.streaming import stream_factors
 
 _EPSILON = float(np.finfo(float).eps)
 
@@ -41,6 +42,16 @@ class SpeciesOperator:
     pitch: Real  # (energy, pitch, pitch): scattering and trapping at each speed
     speed: Real  # (energy, energy): diffusion in speed, the same at each pitch
     diffusion: Real  # (energy · pitch): the diagonal τ𝒟
+
+    @property
+    def needs_whole_species(self) -> bool:
+        """Whether its resolvent is more than a fixed block for each speed."""
+        return bool(self.diffusion.any() or self.speed.any())
+
+    def on_speeds(self, energies: slice) -> "SpeciesOperator":
+        diffusion = self.diffusion.reshape(self.pitch.shape[:2])[energies].ravel()
+        speed = self.speed[energies, energies].copy()
+        return SpeciesOperator(self.pitch[energies], speed, diffusion)
 
     def matrix(self) -> Real:
         """τA."""
@@ -104,9 +115,12 @@ class PlaneOperator:
 class CollisionOperator:
     """What is common to all planes. Small, for any case."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, harmonic: int = 0) -> None:
+        """STREAM_TERM may set n = 0 apart. The operator is then that of the given row of modes."""
         case, velocity = model.case, model.velocity
         self.model = model
+        self._stream_factor = stream_factors(case, model.modes.n)[:, harmonic]
+        self._implicit_trapping = case["EXPLICIT_TRAP_FLAG"] == 0
         self._kind = case.integer("COLLISION_MODEL")
         self._tau = case["DELTA_T"] / 2
         self._rates = rates = CollisionRates(model)
@@ -127,18 +141,45 @@ class CollisionOperator:
     def rank(self) -> int:
         return len(self._restoring) + self._coupled_fields * self.model.gyroaverage.n_field
 
-    def on_plane(self, plane: int) -> PlaneOperator:
-        model = self.model
-        grid, velocity = model.grid, model.velocity
+    @property
+    def dense(self) -> bool:
+        """Whether the step has no factored form, so that every plane needs a stored matrix."""
+        return False
+
+    @property
+    def needs_whole_species(self) -> bool:
+        """Whether the implicit step couples the speeds of a species, on any plane."""
+        return bool(self.speed_diffusion.any() or self.classical_diffusion.any())
+
+    @property
+    def trapping_needs_whole_species(self) -> bool:
+        """The same for the mirror force alone."""
+        return False
+
+    def trapping(self, plane: int, tau: float) -> list[SpeciesOperator]:
+        """τ times the mirror force."""
+        grid, velocity = self.model.grid, self.model.velocity
         mirror = (1 - velocity.pitch[:, None] ** 2) * velocity.d_pitch
-        mirror = self._tau * velocity.speed[:, None, None] * mirror
-        species = [
+        mirror = -tau * velocity.speed[:, None, None] * mirror
+        return [
             SpeciesOperator(
-                pitch=self._scattering[a] - model.geometry.trapping[plane, a] * mirror,
+                pitch=rate * mirror,
+                speed=np.zeros((grid.n_energy, grid.n_energy)),
+                diffusion=np.zeros(grid.n_energy * grid.n_xi),
+            )
+            for rate in self._stream_factor * self.model.geometry.trapping[plane]
+        ]
+
+    def on_plane(self, plane: int) -> PlaneOperator:
+        model, grid = self.model, self.model.grid
+        species = [
+            replace(
+                trapping,
+                pitch=self._scattering[a] + trapping.pitch,
                 speed=self.speed_diffusion[a],
                 diffusion=self.classical_diffusion[a].ravel(),
             )
-            for a in range(grid.n_species)
+            for a, trapping in enumerate(self.trapping(plane, self._implicit_trapping * self._tau))
         ]
         amplitudes = [*self._restoring, *self._field_amplitudes(plane)]
         shape = np.array([amplitude.shape for amplitude in amplitudes], dtype=np.int64)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gyroweave.model.arrays import Index, Real
 from gyroweave.model.collisions.operator import SpeciesOperator
+from gyroweave.model.ranges import as_slice
 
 TARGET_ERROR = 1e-12
 ACCEPTABLE_ERROR = 1e-10
@@ -46,6 +47,15 @@ class Resolvent:
         beta = self.eigenvalues[1]
         return np.asarray(np.arange(beta.size) + np.sign(beta), dtype=np.int64)
 
+    def on_speeds(self, energies: range) -> "Resolvent":
+        """For some of the species' speeds, which must then be uncoupled."""
+        if len(energies) == len(self.operator.pitch):
+            return self
+        if self.method is not Method.BLOCKS:
+            raise ValueError("this operator couples the speeds of a species")
+        part = as_slice(energies)
+        return Resolvent(self.method, self.operator.on_speeds(part), self.inverse[part])
+
     def apply(self, s: Real, b: Real) -> Real:
         """For b of shape (mode, column, energy · pitch), and s of shape (mode)."""
         solution = self._solve_once(s, b)
@@ -81,7 +91,7 @@ class Resolvent:
 
 def factorise(operator: SpeciesOperator, weight: Real) -> Resolvent:
     """The resolvent in its cheapest form, unchecked. `weight` is the quadrature's."""
-    if not operator.diffusion.any() and not operator.speed.any():
+    if not operator.needs_whole_species:
         blocks = np.eye(operator.pitch.shape[-1]) - operator.pitch
         return Resolvent(Method.BLOCKS, operator, _left_inverse(blocks))
     system = np.eye(weight.size) - operator.matrix()

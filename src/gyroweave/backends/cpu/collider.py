@@ -1,0 +1,100 @@
+"""`Collider` on the C++ kernels. native/collider.hpp reads these attributes by name."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gyroweave.backends.block import Scope
+from gyroweave.backends.cpu.layout import Layout
+from gyroweave.backends.cpu.native import Kernels
+from gyroweave.backends.host_collider import HostCollider
+from gyroweave.backends.protocol import Backend
+from gyroweave.model.arrays import Complex, Index, Mask, Real
+from gyroweave.model.collisions.dense import DensePropagator
+from gyroweave.model.collisions.propagators import Propagator
+from gyroweave.model.collisions.resolvent import Resolvent
+from gyroweave.model.ranges import as_slice
+
+
+@dataclass(frozen=True)
+class _ScopeTables:
+    n_energy: int
+    first_mode: int
+    modes: int
+    closed: bool
+    pitch: Real
+    pitch_weight: Real
+    shares: Index  # (share, member of `Share`)
+
+
+@dataclass(frozen=True)
+class _PlaneTables:
+    resolvents: list[Resolvent]
+    n_restoring: int
+    shape: Index
+    column: Real
+    row: Real
+    closure: Real
+    s: Real
+    active: Mask
+
+
+class CpuCollider:
+    def __init__(
+        self, backend: Backend[Real], kernels: Kernels, layout: Layout, scope: Scope
+    ) -> None:
+        self._block = block = backend.block
+        self._scope = scope
+        model, half = block.model, block.model.grid.n_xi // 2
+        self._shares, self._closed = scope.shares(model), scope.closed(model)
+        self._dense = HostCollider(backend, scope)
+        self._rank = 0
+        shares = []
+        for species, energies in self._shares:
+            pair = (species * model.grid.n_energy + energies.start) * half
+            lane = layout.lane_index[block.pairs.index(pair)]
+            shares.append((species, energies.start, len(energies), lane))
+        tables = _ScopeTables(
+            n_energy=model.grid.n_energy,
+            first_mode=scope.modes.start - block.mode_range.start,
+            modes=len(scope.modes),
+            closed=self._closed,
+            pitch=model.velocity.pitch[half:],
+            pitch_weight=model.velocity.pitch_weight[half:],
+            shares=np.array(shares, dtype=np.int64),
+        )
+        self._native = kernels.new_collider(tables)
+
+    def add(self, propagator: Propagator) -> None:
+        if isinstance(propagator, DensePropagator):
+            self._dense.add(propagator)
+            return
+        operator, modes = propagator.operator, self._scope.modes
+        self._rank = operator.shape.size
+        tables = _PlaneTables(
+            resolvents=[propagator.resolvents[a].on_speeds(k) for a, k in self._shares],
+            n_restoring=operator.n_restoring,
+            shape=operator.shape,
+            column=operator.column,
+            row=operator.row,
+            closure=propagator.closure_on(modes) if self._closed else np.empty(0),
+            s=operator.s[as_slice(modes)],
+            active=operator.active[as_slice(modes)],
+        )
+        self._native.set_plane(self._block.planes.index(operator.plane), tables)
+
+    def moments(self, state: Real, fields: Complex) -> Complex:
+        out = np.empty((self._rank, len(self._block.planes), len(self._scope.modes)), dtype=complex)
+        self._native.moments(out, state, fields)
+        return out
+
+    def apply(
+        self,
+        out: Real,
+        weight: float,
+        state: Real,
+        fields: Complex,
+        amplitudes: Complex | None = None,
+    ) -> None:
+        self._native.apply(out, weight, state, fields, amplitudes)
+        self._dense.apply(out, weight, state, fields)

@@ -1,0 +1,35 @@
+"""The mirror force as an explicit term, in the form that colliders apply."""
+
+import numpy as np
+
+from gyroweave.model.collisions.factored import FactoredPropagator
+from gyroweave.model.collisions.operator import CollisionOperator, PlaneOperator, SpeciesOperator
+from gyroweave.model.collisions.resolvent import Method, Resolvent
+
+
+def trapping_propagator(collisions: CollisionOperator, plane: int) -> FactoredPropagator:
+    """Its increment is R_trap itself, since a step with no amplitudes gives 2(R⁰ − 1)H."""
+    grid, species = collisions.model.grid, collisions.trapping(plane, tau=0.5)
+    no_profiles = np.empty((0, grid.n_species, grid.n_energy))
+    operator = PlaneOperator(
+        model=collisions.model,
+        plane=plane,
+        species=species,
+        s=np.zeros(grid.n_modes),
+        active=np.ones(grid.n_modes, dtype=bool),
+        shape=np.empty(0, dtype=np.int64),
+        column=no_profiles,
+        row=no_profiles,
+        n_restoring=0,
+        gain=np.empty((grid.n_modes, 0)),
+        stiffness=np.empty((grid.n_modes, 0)),
+    )
+    return FactoredPropagator(operator, [_one_plus(each) for each in species])
+
+
+def _one_plus(force: SpeciesOperator) -> Resolvent:
+    if force.needs_whole_species:
+        return Resolvent(
+            Method.DIRECT, force, (np.eye(force.diffusion.size) + force.matrix())[None]
+        )
+    return Resolvent(Method.BLOCKS, force, np.eye(force.pitch.shape[-1]) + force.pitch)
