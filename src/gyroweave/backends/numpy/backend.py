@@ -99,8 +99,10 @@ class NumpyBackend(WholeBlockCollisions[Complex]):
 
     def moments(self, state: Complex, planes: slice = ALL_PLANES) -> Complex:
         model, h = self._model, state[self._own]
-        charge_density = (model.plasma.charge * model.plasma.density)[:, None, None]
-        charge = self._local(charge_density * model.velocity.weight) * h
+        density = model.local_density[as_slice(self.block.planes), :, None, None]
+        charge = (
+            self._local(model.plasma.charge[:, None, None] * density * model.velocity.weight) * h
+        )
         sources = (self._gyroaverage[:, self._own] * charge).sum(axis=2)
         speed = self._local(model.velocity.weight * model.linear.upwind_speed)
         upwind = self._sum_by_species(self._bessel[Bessel.RING][self._own] * speed * h)
