@@ -2,7 +2,7 @@
 
 import sys
 
-from gyroweave.case.keys import MAX_SPECIES, SECTIONS, reference_rows
+from gyroweave.case.keys import ALL_SECTIONS, MAX_SPECIES, reference_rows
 
 INTRODUCTION = f"""\
 # Input keys
@@ -11,13 +11,13 @@ INTRODUCTION = f"""\
 
 These are all the keys of CGYRO's `input.cgyro`, with its defaults. A key whose default has no
 decimal point or exponent takes whole numbers, and `_i` stands for species 1 to {MAX_SPECIES}.
-[Input](input.md) gives the syntax and the values that ask for physics which gyroweave refuses.
+[Input](input.md) gives the syntax, and says what becomes of keys from other versions of CGYRO.
 """
 
 
 def key_reference() -> str:
     lines = [INTRODUCTION]
-    for title, keys in SECTIONS.items():
+    for title, keys in ALL_SECTIONS.items():
         lines += [f"## {title}", "", "| key | default | allowed | meaning |", "|---|---|---|---|"]
         lines += [f"| {' | '.join(row)} |" for row in reference_rows(keys)]
         lines.append("")

@@ -1,16 +1,19 @@
 """`Case`: the validated, frozen content of one `input.cgyro`."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gyroweave.case import consistency, effects, syntax
-from gyroweave.case.keys import KEYS
-from gyroweave.case.syntax import Remark, Setting
+from gyroweave.case import consistency, effects, profiles, syntax, versions
+from gyroweave.case.companions import FOURIER_FILE, PROFILE_FILE, Companions
+from gyroweave.case.keys import ALL_KEYS, KEYS, NEWER_KEYS
+from gyroweave.case.profiles import FourierShape, PhysicalUnits
+from gyroweave.case.syntax import ParsedText, Remark, Setting
 from gyroweave.errors import InputError
 
 INPUT_FILE = "input.cgyro"
+_DEFAULTS = {name: key.default for name, key in ALL_KEYS.items()}
 
 
 @dataclass(frozen=True)
@@ -43,69 +46,94 @@ class Grid:
 
 
 class Case(Mapping[str, float]):
-    """The value of every input key, such as `case["KY"]`. Only valid cases can be made."""
+    """The value of every input key, such as `case["KY"]`. Only valid cases can be made.
+
+    With PROFILE_MODEL=2 the values are the local ones that `input.gacode` gives at RMIN.
+    """
 
     def __init__(
-        self, settings: Mapping[str, Setting], source: str, remarks: Iterable[Remark] = ()
+        self,
+        settings: Mapping[str, Setting],
+        source: str,
+        remarks: Iterable[Remark] = (),
+        companions: Companions | None = None,
+        *,
+        problems: Iterable[Remark] = (),
+        unreadable: Collection[str] = (),
     ) -> None:
         """Use `read`, `parse` or `from_keys`."""
         self._settings = dict(settings)
         self._source = source
-        self._values = {
-            name: settings[name].value if name in settings else key.default
-            for name, key in KEYS.items()
-        }
-        inactive = effects.inactive_keys(self._values)
-        unsupported = {remark.key: remark for remark in effects.unsupported_physics(self._values)}
-        out_of_range = {remark.key: remark for remark in self._out_of_range(inactive)}
-        self._refuse((out_of_range | unsupported).values())
-        self._refuse(consistency.contradictions(self._values))
+        self._companions = companions
+        self._values = _DEFAULTS | {name: setting.value for name, setting in settings.items()}
+        self._profile: profiles.LocalProfile | None = None
+        self._fourier_shape: FourierShape | None = None
+        self._refuse([*problems, *self._problems(unreadable)])
+        if self["PROFILE_MODEL"] == 2:
+            self._apply_profiles()
         self._notices = [
             *remarks,
             *consistency.likely_mistakes(self._values),
-            *self._without_effect(inactive),
+            *self._without_effect(),
         ]
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Case":
-        """Read an input file, or the `input.cgyro` in a folder."""
+        """Read an input file, or the `input.cgyro` in a folder. Profiles are sought beside it."""
         path = Path(path)
         if os.path.isdir(path):  # noqa: PTH112 - unlike Path.is_dir, this never raises
             path /= INPUT_FILE
-        return cls.parse(syntax.read_text(path), source=str(path))
+        return cls.parse(syntax.read_text(path), source=str(path), folder=path.parent)
 
     @classmethod
-    def parse(cls, text: str, source: str = INPUT_FILE) -> "Case":
-        """Read the text of an input file; `source` names it in messages."""
+    def parse(
+        cls, text: str, source: str = INPUT_FILE, folder: str | os.PathLike[str] | None = None
+    ) -> "Case":
+        """Read the text of an input file. `source` names it in messages; `folder` has profiles."""
         parsed = syntax.parse_text(text)
-        if parsed.problems:
-            raise InputError(_listing([f"{source}:{p.line}: {p.message}" for p in parsed.problems]))
-        if not parsed.settings:
+        if not parsed.settings and not parsed.problems:
             raise InputError(f"{source}: has no settings; `gyroweave new` writes an example")
-        return cls(parsed.settings, source, parsed.notices)
+        if len(parsed.problems) > syntax.MAX_PROBLEMS or not parsed.settings:
+            parsed.unreadable.update(ALL_KEYS)  # too little was read to judge the rest
+        return cls(
+            parsed.settings,
+            source,
+            parsed.notices,
+            None if folder is None else Companions(Path(folder)),
+            problems=parsed.problems,
+            unreadable=parsed.unreadable,
+        )
 
     @classmethod
     def from_keys(cls, **values: float) -> "Case":
         """A case with these values, and the defaults for all other keys."""
-        return cls(_as_settings(values), source="case")
+        parsed = _as_settings(values)
+        return cls(parsed.settings, "case", parsed.notices)
 
     def replace(self, **values: float) -> "Case":
         """A copy with some values changed, checked like any other case."""
-        return Case(self._settings | _as_settings(values), self._source)
+        parsed = _as_settings(values)
+        return Case(
+            self._settings | parsed.settings, self._source, parsed.notices, self._companions
+        )
 
     def __getitem__(self, name: str) -> float:
         return self._values[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
+        """The keys in the order of `input.cgyro.gen`, and those newer ones that are set."""
+        yield from KEYS
+        yield from (name for name in NEWER_KEYS if name in self._settings)
 
     def __len__(self) -> int:
-        return len(self._values)
+        return sum(1 for _ in self)
 
     def __hash__(self) -> int:
-        return hash(tuple(self._values.values()))
+        return hash(tuple(self.values()))
 
     def __repr__(self) -> str:
+        if self._profile:
+            return f"<Case {self._source}, with profiles at RMIN={self['RMIN']}>"
         given = ", ".join(f"{name}={self[name]}" for name in self._settings)
         return f"Case.from_keys({given})"
 
@@ -117,8 +145,8 @@ class Case(Mapping[str, float]):
         return [self[f"{stem}_{i + 1}"] for i in range(self.integer("N_SPECIES"))]
 
     def spelling(self, name: str) -> str:
-        """The value as the user wrote it, or else the default."""
-        return self._settings[name].text if name in self._settings else KEYS[name].default_text
+        """The value as the user wrote it, or else the default, whatever the profiles make of it."""
+        return self._settings[name].text if name in self._settings else ALL_KEYS[name].default_text
 
     @property
     def source(self) -> str:
@@ -127,7 +155,20 @@ class Case(Mapping[str, float]):
     @property
     def notices(self) -> list[str]:
         """What the user should know but need not mend, such as keys that have no effect."""
-        return [self.locate(remark) for remark in self._notices]
+        notices = [self.locate(remark) for remark in self._notices]
+        if self._companions and self._profile:
+            notices += [*self._companions.profiles.notices, *self._profile.notices]
+        return notices
+
+    @property
+    def units(self) -> PhysicalUnits | None:
+        """The physical units, which only profiles can give."""
+        return self._profile.units if self._profile else None
+
+    @property
+    def fourier_shape(self) -> FourierShape | None:
+        """The surface, if EQUILIBRIUM_MODEL=3."""
+        return self._fourier_shape
 
     @property
     def grid(self) -> Grid:
@@ -147,43 +188,121 @@ class Case(Mapping[str, float]):
     def adiabatic_electrons(self) -> bool:
         return effects.has_adiabatic_electrons(self._values)
 
+    def input_text(self) -> str:
+        """An `input.cgyro` with the settings of this case."""
+        return "".join(f"{name}={setting.text}\n" for name, setting in self._settings.items())
+
+    def local_input(self) -> str:
+        """An `input.cgyro` that needs no profiles and gives the same results.
+
+        A Fourier surface has no local form, so the profiles' Miller shape stands in for it.
+        """
+        if self._profile is None:
+            return self.input_text()
+        dropped = {"PROFILE_MODEL", "EQUILIBRIUM_MODEL", *effects.PROFILE_FACTORS}
+        dropped.update(effects.FROM_PROFILES)
+        lines = [f"# Local parameters at r/a = {self['RMIN']}, from {PROFILE_FILE}"]
+        lines += [f"# {topic}: {text}" for topic, text in self._profile.units.describe().items()]
+        if self._fourier_shape:
+            lines.append(f"# The Miller shape stands in for the surface in {FOURIER_FILE}.")
+        lines += [f"{name}={self.spelling(name)}" for name in self._settings if name not in dropped]
+        lines += ["PROFILE_MODEL=1", "EQUILIBRIUM_MODEL=2"]
+        lines += [
+            f"{name}={value!r}"
+            for name, value in self._profile.values.items()
+            if value != 0 or _DEFAULTS[name] != 0
+        ]
+        return "\n".join(lines) + "\n"
+
+    def write(self, folder: str | os.PathLike[str]) -> Path:
+        """Write the `input.cgyro` and any profile files of this case, replacing those there."""
+        folder = Path(folder)
+        files = {INPUT_FILE: self.input_text().encode()}
+        if self._companions and self._profile:
+            names = [PROFILE_FILE, FOURIER_FILE] if self._fourier_shape else [PROFILE_FILE]
+            files |= {name: self._companions.content(name) for name in names}
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, content in files.items():
+                (folder / name).write_bytes(content)
+        except OSError as error:
+            raise InputError(f"{folder}: cannot be written: {error.strerror}") from error
+        return folder / INPUT_FILE
+
     def locate(self, remark: Remark) -> str:
         """The remark, led by the file, the line and the setting that it is about."""
         line, subject = remark.line, ""
         if remark.key is not None:
             given = self._settings.get(remark.key)
             line = given.line if given else None
-            subject = f"{remark.key}={self.spelling(remark.key)} "
+            subject = f"{remark.key}={self.spelling(remark.key)[:40]} "
             subject += "" if given else "(the default, as it is not set) "
         place = self._source if line is None else f"{self._source}:{line}"
         return f"{place}: {subject}{remark.message}"
 
-    def _out_of_range(self, inactive: Mapping[str, str]) -> Iterator[Remark]:
-        # A profile file would supply the species, so their absence is not the cause to report.
-        species_given = self["PROFILE_MODEL"] == 1
-        for name, key in KEYS.items():
-            matters = name not in inactive and (species_given or key.species is None)
-            if matters and not key.allowed.accepts(self[name]):
+    def _problems(self, unreadable: Collection[str]) -> Iterator[Remark]:
+        """All at once, but none that may be a mere consequence of another."""
+        values, unknown = self._values, set(unreadable)
+        if self._profile is None and (values["PROFILE_MODEL"] != 1 or "PROFILE_MODEL" in unknown):
+            unknown.update(effects.FROM_PROFILES)
+        if "N_SPECIES" in unknown or not KEYS["N_SPECIES"].allowed.accepts(values["N_SPECIES"]):
+            unknown.update(name for name, key in KEYS.items() if key.species)
+        unread = effects.unread_keys(values)
+        for name, key in ALL_KEYS.items():
+            if name in unknown or name in unread or key.allowed.accepts(values[name]):
+                continue
+            unknown.add(name)
+            if key.species and name not in self._settings:
+                unknown.add(f"Z_{key.species}")
+                yield self._undefined_species(key.species)
+            else:
                 yield Remark(f"must be {key.allowed.description}", key=name)
+        yield from effects.unsupported_physics(values)
+        yield from consistency.contradictions(values, unknown)
 
-    def _without_effect(self, inactive: Mapping[str, str]) -> Iterator[Remark]:
-        for name in self._settings:
-            if name in inactive and self[name] != KEYS[name].default:
+    def _undefined_species(self, number: int) -> Remark:
+        names = [f"{stem}_{number}" for stem in ("Z", "MASS", "DENS", "TEMP", "DLNNDR", "DLNTDR")]
+        if any(name in self._settings for name in names):
+            lack = f"which has no density; set DENS_{number}"
+        else:
+            lack = f"which is not defined; set {', '.join(names)}"
+        return Remark(f"counts species {number}, {lack}", key="N_SPECIES")
+
+    def _apply_profiles(self) -> None:
+        if self._companions is None:
+            need = f"needs the folder that holds {PROFILE_FILE}; use Case.read, then replace"
+            raise InputError(self.locate(Remark(need, key="PROFILE_MODEL")))
+        file = self._companions.profiles
+        profiles.check_profiles(file, self._values)
+        self._refuse(profiles.mismatches(file, self._values))
+        self._profile = profiles.local_profile(file, self._values)
+        self._values |= self._profile.values
+        if self["EQUILIBRIUM_MODEL"] == 3:
+            table = self._companions.fourier_table
+            self._fourier_shape = profiles.fourier_shape(file, table, self["RMIN"])
+        origin = f"{file.source}: at RMIN={self.spelling('RMIN')[:40]} the profiles give"
+        if problems := [f"{origin} {flaw}" for flaw in self._profile.flaws()]:
+            raise syntax.refusal(problems)
+        # The profiles decide which further keys are read, such as those of flow shear.
+        self._refuse(self._problems(unreadable=()))
+
+    def _without_effect(self) -> Iterator[Remark]:
+        inactive = effects.inactive_keys(self._values)
+        for name, setting in self._settings.items():
+            if key := versions.foreign_key(name):
+                reason = "here: it belongs to another version of CGYRO"
+                reason = reason if name in versions.NEUTRAL_ONLY else key.meaning
+                yield Remark(f"has no effect {reason}", key=name)
+            elif name in inactive and setting.value != _DEFAULTS[name]:
                 yield Remark(f"has no effect {inactive[name]}", key=name)
 
     def _refuse(self, problems: Iterable[Remark]) -> None:
         if messages := [self.locate(problem) for problem in problems]:
-            raise InputError(_listing(messages))
+            raise syntax.refusal(messages)
 
 
-def _as_settings(values: Mapping[str, float]) -> dict[str, Setting]:
-    keys = [(syntax.find_key(name), value) for name, value in values.items()]
-    return {
-        key.name: syntax.parse_setting(key, str(int(value) if isinstance(value, bool) else value))
-        for key, value in keys
-    }
-
-
-def _listing(messages: list[str]) -> str:
-    shown = messages[: syntax.MAX_PROBLEMS]
-    return "\n".join(shown if shown == messages else [*shown, "and more"])
+def _as_settings(values: Mapping[str, float]) -> ParsedText:
+    parsed = ParsedText()
+    for name, value in values.items():
+        parsed.add(name, str(int(value) if isinstance(value, bool) else value))
+    return parsed

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gyroweave.case.allowed import (
     ANY,
+    CHARGE,
     FLAG,
     INSIDE_UNIT_INTERVAL,
     POSITIVE,
@@ -60,6 +61,7 @@ def _shape_harmonics(kind: str, harmonics: range) -> list[Key]:
     ]
 
 
+_INTEGRATORS = "Fixed-step RK4; or adaptive Cash–Karp, Bogacki–Shampine or Verner substeps"
 _GRID_AND_STEP = [
     Key("N_ENERGY", "8", between(1, 64), "Speed nodes"),
     Key("N_XI", "16", even_up_to(256), "Pitch nodes"),
@@ -69,10 +71,12 @@ _GRID_AND_STEP = [
     Key("N_FIELD", "1", one_of(1, 2, 3), "Fields: φ; also A∥; also δB∥"),
     Key("E_MAX", "8.0", above(0, up_to=100), "Highest energy, over each species' temperature"),
     Key("ALPHA_POLY", "0.0", above(-1, up_to=20), "The speed nodes have the weight u^α exp(−u²)"),
-    Key("E_FIX", "2", at_least(0), "3 zeroes the top node's speed derivative in collisions"),
-    Key("DELTA_T_METHOD", "0", between(0, 3), "0 is fixed-step RK4; the others are adaptive"),
+    Key("E_FIX", "2", at_least(0), "Zero the top d/du in rotation (2), also collisions (3)"),
+    Key("DELTA_T_METHOD", "0", between(0, 3), _INTEGRATORS),
     Key("DELTA_T", "0.01", POSITIVE, "Time step, in a/c_s"),
-    Key("ERROR_TOL", "6e-5", POSITIVE, "A run stops when its step error exceeds 500 times this"),
+    Key(
+        "ERROR_TOL", "6e-5", POSITIVE, "Tolerance of adaptive steps; any run stops at 500 times it"
+    ),
     Key("MAX_TIME", "100.0", POSITIVE, "Time that one launch adds"),
     Key("PRINT_STEP", "100", at_least(1), "Steps per output record"),
     Key("RESTART_STEP", "10", at_least(1), "Records per checkpoint"),
@@ -86,20 +90,21 @@ _GRID_AND_STEP = [
     Key("NUP_RADIAL", "3", between(1, 4), "Half the order of the radial dissipation"),
     Key("NUP_THETA", "3", between(1, 3), "Half-width of the parallel stencils"),
     Key("NUP_ALPHA", "3", between(1, 4), "Half the order of the binormal dissipation"),
-    Key("N_WAVE", "2", at_least(1), "Harmonics in the wavenumber advection"),
+    Key("N_WAVE", "2", between(1, 16384), "Odd harmonics in the wavenumber advection"),
     Key("CONSTANT_STREAM_FLAG", "1", FLAG, "Space θ evenly along the field line"),
     Key("EXPLICIT_TRAP_FLAG", "0", FLAG, "Advance the mirror force explicitly"),
     Key("KY", "0.3", SIGNED_SCALE, "k_θ ρ_s of the lowest nonzero mode; its sign is dropped"),
     Key("BOX_SIZE", "1", between(1, 32768), "Radial box length, in spacings of rational surfaces"),
 ]
 
+_COLLISION_MODELS = "Lorentz, Connor, Sugama, Lorentz with frozen fields, Landau, Galerkin Sugama"
 _MODELS = [
     Key("IPCCW", "-1.0", SIGN, "+1 if the current runs counter-clockwise from above"),
     Key("BTCCW", "-1.0", SIGN, "+1 if the toroidal field runs counter-clockwise from above"),
     Key("SILENT_FLAG", "0", FLAG, "Write no results, only checkpoints and the summary"),
     Key("PROFILE_MODEL", "1", one_of(1, 2), "Plasma from this file (1) or input.gacode (2)"),
-    Key("EQUILIBRIUM_MODEL", "2", one_of(1, 2), "s-α or extended Miller surface"),
-    Key("COLLISION_MODEL", "4", one_of(1, 2, 4, 5, 6, 7), "the collision operator"),
+    Key("EQUILIBRIUM_MODEL", "2", one_of(1, 2, 3), "Surface: s-α, Miller or input.gacode.geo"),
+    Key("COLLISION_MODEL", "4", one_of(1, 2, 4, 5, 6, 7), _COLLISION_MODELS),
     Key("COLLISION_MOM_RESTORE", "1", FLAG, "Collisions conserve momentum"),
     Key("COLLISION_ENE_RESTORE", "1", FLAG, "Collisions conserve energy"),
     Key("COLLISION_ENE_DIFFUSION", "1", FLAG, "Collisions diffuse in energy"),
@@ -107,12 +112,12 @@ _MODELS = [
     Key("COLLISION_FIELD_MODEL", "1", FLAG, "The fields respond during the collision step"),
     Key("COLLISION_ION_MODEL", "0", FLAG, "Ions do not collide"),
     Key("COLLISION_PRECISION_MODE", "0", ANY, "CGYRO's precision for collision matrices"),
-    Key("COLLISION_TEST_MODE", "0", at_least(0), "CGYRO's comparison of collision operators"),
+    Key("COLLISION_TEST_MODE", "0", at_least(0), "Above 0: radial modes from p = 0, undamped"),
     Key("COLLISION_FIELD_MAX_L", "-2", ANY, "Highest Legendre order of the field-particle part"),
     Key("COLLISION_TEST_MAX_L", "-2", ANY, "Highest Legendre order of the test-particle part"),
     Key("Z_EFF", "1.0", POSITIVE, "Effective charge that electrons scatter on"),
     Key("Z_EFF_METHOD", "2", one_of(1, 2), "Take Z_EFF as given (1) or from the ions (2)"),
-    Key("ZF_TEST_MODE", "0", one_of(0, 1, 2), "Zonal-flow test"),
+    Key("ZF_TEST_MODE", "0", one_of(0, 1, 2), "Zonal-flow test, electrostatic or electromagnetic"),
     Key("NONLINEAR_FLAG", "0", FLAG, "Include the nonlinear term; fluxes in gyro-Bohm units"),
     Key("AE_FLAG", "0", FLAG, "Adiabatic electrons; implied by N_SPECIES=1"),
     Key("TEMP_AE", "1.0", SCALE, "Temperature of adiabatic electrons"),
@@ -133,14 +138,14 @@ _OUTPUT_START_AND_FLOWS = [
     Key("GAMMA_E", "0.0", ANY, "E×B shearing rate"),
     Key("GAMMA_P", "0.0", ANY, "Shear of the parallel flow"),
     Key("MACH", "0.0", ANY, "Toroidal rotation speed over c_s"),
-    Key("ROTATION_MODEL", "1", between(1, 5), "1 keeps terms linear in MACH, 2 is sonic rotation"),
+    Key("ROTATION_MODEL", "1", between(1, 5), "Linear in MACH (1), sonic (2), or parts of 2 (3-5)"),
     Key("TOROIDALS_PER_PROC", "1", ANY, "CGYRO's modes per rank"),
     Key("MPI_RANK_ORDER", "2", ANY, "CGYRO's placement of ranks"),
     Key("VELOCITY_ORDER", "1", one_of(1, 2), "In files, species vary fastest (1) or slowest (2)"),
     Key("HIPREC_FLAG", "0", FLAG, "Write 64-bit binaries and ten-digit text"),
     Key("UDSYMMETRY_FLAG", "0", FLAG, "Zero ZMAG, DZMAG and the cosine harmonics of the shape"),
     Key("SHEAR_METHOD", "2", one_of(1, 2), "E×B shear by mode shifts (1) or advection (2)"),
-    Key("GLOBAL_FLAG", "0", FLAG, "Include profile curvature"),
+    Key("GLOBAL_FLAG", "0", FLAG, "Include profile curvature (experimental)"),
     Key("N_GLOBAL", "4", between(0, 1024), "Radial harmonics of the fluxes"),
     Key("NU_GLOBAL", "15.0", ANY, "Rate of the source that holds the profiles under shear"),
     Key("THETA_PLOT", "1", at_least(1), "θ points in the kxky files; must divide N_THETA"),
@@ -176,7 +181,7 @@ _SPECIES = [
     Key("BETAE_UNIT", "0.0", at_least(0), "Electron β in B_unit; also sets the pressure gradient"),
     Key("N_SPECIES", "1", between(1, MAX_SPECIES), "Kinetic species"),
     Key("NU_EE", "0.1", at_least(0), "Electron-electron collision rate, in c_s/a"),
-    *_per_species("Z", "1.0", SIGNED_SCALE, "Charge; the negative species is the electrons"),
+    *_per_species("Z", "1.0", CHARGE, "Charge; the negative species is the electrons"),
     *_per_species("MASS", "1.0", SCALE, "Mass"),
     *_per_species("DENS", "0.0", sized(1e-100, 1e6), "Density"),
     *_per_species("TEMP", "1.0", SCALE, "Temperature"),
@@ -203,6 +208,14 @@ _SCALE_FACTORS = [
     Key("SBETA_H", "0.0", ANY, "SBETA acts on H (0), on h (1) or on a blend"),
 ]
 
+_NEWER = [
+    Key("SCALE_INDEX", "0", between(0, MAX_SPECIES), "The species that the next three act on"),
+    Key("SCALE_STREAM", "1.0", ANY, "Artificial factor on its parallel streaming"),
+    Key("SCALE_TRAP", "1.0", ANY, "Artificial factor on its trapping"),
+    Key("SCALE_DRIFT", "1.0", ANY, "Artificial factor on its magnetic and Coriolis drifts"),
+    Key("NL_MIN", "0", at_least(0), "Modes with a lower n start at 0 and get no nonlinear drive"),
+]
+
 SECTIONS = {
     "Grid and time step": _GRID_AND_STEP,
     "Models": _MODELS,
@@ -212,6 +225,10 @@ SECTIONS = {
     "Scale factors": _SCALE_FACTORS,
 }
 KEYS = {key.name: key for section in SECTIONS.values() for key in section}
+# These come from later versions of CGYRO, and are in input.cgyro.gen only when they are set.
+NEWER_KEYS = {key.name: key for key in _NEWER}
+ALL_KEYS = KEYS | NEWER_KEYS
+ALL_SECTIONS = SECTIONS | {"From newer versions of CGYRO": _NEWER}
 
 
 def reference_rows(keys: list[Key]) -> list[tuple[str, str, str, str]]:

@@ -10,9 +10,9 @@ from gyroweave.cli.options import AsJson, BackendName, Folder, Threads
 
 
 def _list_keys(as_json: bool) -> None:
-    from gyroweave.case.keys import SECTIONS, reference_rows
+    from gyroweave.case.keys import ALL_SECTIONS, reference_rows
 
-    rows = [row for keys in SECTIONS.values() for row in reference_rows(keys)]
+    rows = [row for keys in ALL_SECTIONS.values() for row in reference_rows(keys)]
     if as_json:
         columns = ("name", "default", "allowed", "meaning")
         print_json({"keys": [dict(zip(columns, row, strict=True)) for row in rows]})

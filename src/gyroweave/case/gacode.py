@@ -1,0 +1,265 @@
+"""The text of `input.gacode`, blocks of radial profiles, and of `input.gacode.geo`."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gyroweave.case import syntax
+from gyroweave.case.keys import COSINE_HARMONICS, SINE_HARMONICS
+from gyroweave.case.syntax import quoted
+from gyroweave.errors import InputError
+
+Real = NDArray[np.float64]
+
+MAX_FILE_BYTES = 16 << 20
+MAX_LINES = 600_000
+MAX_RADII, MAX_IONS, MAX_HARMONIC = 4096, 200, 32
+
+SHAPE_TAGS = [
+    *(f"shape_sin{m}" for m in SINE_HARMONICS),
+    *(f"shape_cos{m}" for m in COSINE_HARMONICS),
+]
+_SIZES = {"nexp": (3, MAX_RADII), "nion": (1, MAX_IONS)}
+_SCALARS = ["masse", "torfluxa"]
+_ION_LISTS = ["mass", "z"]
+_ION_PROFILES = ["ni", "ti"]
+_PROFILES = [
+    *("rho", "rmin", "rmaj", "zmag", "q", "kappa", "delta", "zeta", "w0", "ne", "te", "z_eff"),
+    *SHAPE_TAGS,
+]
+_USED = [*_SIZES, *_SCALARS, *_ION_LISTS, *_PROFILES, *_ION_PROFILES]
+_REQUIRED = [*_SIZES, "torfluxa", "rho", "rmin", "rmaj", "q", "kappa", "ne", "te", *_ION_PROFILES]
+# Only the length of these is checked: a short one shows that later blocks may have been lost.
+_UNUSED_PROFILES = [
+    *("polflux", "ptot", "fpol", "johm", "jbs", "jrf", "jnb", "jbstor", "sigmapar", "vpol"),
+    *("vtor", "qohme", "qbeame", "qbeami", "qrfe", "qrfi", "qfuse", "qfusi", "qbrem", "qsync"),
+    *("qline", "qei", "qione", "qioni", "qcxi", "qpar", "qpar_beam", "qpar_wall", "qmom"),
+]
+_UNUSED_VALUES = ["shot", "time", "name", "type", "ze", "rcentr", "bcentr", "current"]
+_KNOWN = {*_USED, *_UNUSED_PROFILES, *_UNUSED_VALUES}
+_WHEN_MISSING = {"masse": 5.44887413e-4, "mass": 1.0, "z": 1.0}  # other blocks are zero
+_UNITS = {
+    "te": "keV",
+    "ti": "keV",
+    "ne": "10^19/m^3",
+    "ni": "10^19/m^3",
+    "w0": "rad/s",
+} | dict.fromkeys(("rmin", "rmaj", "zmag"), "m")
+
+_SIGN_AFTER_EXPONENT = re.compile(r"(?<=[eE][+-]\d\d)(?=-\d\.)")  # lists have no separator
+_ROW_INDEX = re.compile(r"\d+(\.0*)?|\*+", re.ASCII)  # Fortran prints *** above 999
+_FULL_EXPONENT = re.compile(r"\d[eEdD]?[+-]\d\d+$")
+
+
+@dataclass
+class _Block:
+    line: int
+    unit: str = ""
+    rows: list[tuple[int, str]] = field(default_factory=list)  # line number and text
+
+
+class ProfileFile:
+    """The numbers of one `input.gacode`. Raises InputError unless the text is whole and sound."""
+
+    def __init__(self, text: str, source: str) -> None:
+        self.source = source
+        self.notices: list[str] = []
+        self._values: dict[str, Real] = {}
+        self._lines: dict[str, list[int]] = {}
+        lines = _lines_of(text, source)
+        blocks = self._blocks(lines)
+        self.n_radii, self.n_ions = (self._size(tag, blocks) for tag in _SIZES)
+        problems = [
+            problem for tag, block in blocks.items() for problem in self._convert(tag, block)
+        ]
+        if not problems and _ends_abruptly(lines):
+            problems.append(f"{source}:{len(lines)}: ends in the middle of a line; it is truncated")
+        if missing := [f"'# {tag}'" for tag in _REQUIRED if tag not in blocks]:
+            cause = "it is truncated or incomplete"
+            problems.append(f"{source}: has no block {', '.join(missing)}; {cause}")
+        if problems:
+            raise syntax.refusal(problems)
+
+    def __contains__(self, tag: str) -> bool:
+        return tag in self._values
+
+    def __getitem__(self, tag: str) -> Real:
+        """A scalar as (1), a list as (ion), a profile as (radius) or (radius, ion)."""
+        if tag in self._values:
+            return self._values[tag]
+        size = 1 if tag in _SCALARS else self.n_ions if tag in _ION_LISTS else self.n_radii
+        return np.full(size, _WHEN_MISSING.get(tag, 0.0))
+
+    def place(self, tag: str, index: int = 0) -> str:
+        """The file and line of an entry of a list, or of a radius of a profile."""
+        return f"{self.source}:{self._lines[tag][index]}" if tag in self else self.source
+
+    def _blocks(self, lines: list[str]) -> dict[str, _Block]:
+        blocks: dict[str, _Block] = {}
+        unknown: dict[str, int] = {}
+        block = None
+        for number, line in enumerate(lines, start=1):
+            if line.startswith("#"):
+                tag, unit = _tag_and_unit(line)
+                block = _Block(number, unit) if tag in _KNOWN else None
+                if block is None:
+                    unknown.setdefault(tag[:40], number)
+                    continue
+                if earlier := blocks.get(tag):
+                    message = (
+                        f"'{tag}' is also given on line {earlier.line}; this later one is used"
+                    )
+                    self._notice(number, message)
+                blocks[tag] = block
+            elif block is not None and (row := re.split("[#!]", line, maxsplit=1)[0]):
+                block.rows.append((number, row))
+        absent = [tag for tag in _USED if tag not in blocks]
+        for tag, number in list(unknown.items())[:200]:
+            if nearest := difflib.get_close_matches(tag, absent, n=1, cutoff=0.75):
+                self._notice(number, f"skipped the block {quoted(tag)}; did you mean {nearest[0]}?")
+        return blocks
+
+    def _notice(self, line: int, message: str) -> None:
+        if len(self.notices) < syntax.MAX_PROBLEMS:
+            self.notices.append(f"{self.source}:{line}: {message}")
+
+    def _size(self, tag: str, blocks: dict[str, _Block]) -> int:
+        if tag not in blocks:
+            cause = "it is truncated, or is not in the format of input.gacode"
+            raise InputError(f"{self.source}: has no block '# {tag}'; {cause}")
+        block, (low, high) = blocks[tag], _SIZES[tag]
+        text = " ".join(row for _, row in block.rows).strip()
+        value = syntax.parse_number(text)
+        if value is None or not low <= value <= high or not value.is_integer():
+            wanted = f"one whole number from {low} to {high}"
+            raise InputError(f"{self.source}:{block.line}: {tag} is {quoted(text)}, not {wanted}")
+        return int(value)
+
+    def _convert(self, tag: str, block: _Block) -> Iterator[str]:
+        """Store the numbers of a block, or yield its first problem."""
+        unit = _UNITS.get(tag)
+        if unit and _plain(block.unit) not in ("", _plain(unit)):
+            self._notice(block.line, f"{tag} is read in {unit}, not in {quoted(block.unit)}")
+        try:
+            if tag in _SCALARS or tag in _ION_LISTS:
+                self._convert_list(tag, block)
+            elif tag not in _SIZES and tag not in _UNUSED_VALUES:
+                self._convert_profile(tag, block)
+        except InputError as error:
+            yield str(error)
+
+    def _convert_list(self, tag: str, block: _Block) -> None:
+        entries = [
+            (line, word)
+            for line, row in block.rows
+            for word in _SIGN_AFTER_EXPONENT.sub(" ", row).split()
+        ]
+        size, wanted = (1, "one") if tag in _SCALARS else (self.n_ions, f"nion={self.n_ions}")
+        if len(entries) != size:
+            place = f"{self.source}:{block.line}"
+            raise InputError(f"{place}: {tag} has {len(entries)} numbers instead of {wanted}")
+        self._values[tag] = np.array([_number(self.source, *entry, tag) for entry in entries])
+        self._lines[tag] = [line for line, _ in entries]
+
+    def _convert_profile(self, tag: str, block: _Block) -> None:
+        if (count := len(block.rows)) != self.n_radii:
+            cause = "is truncated or inconsistent" if count < self.n_radii else "is inconsistent"
+            raise InputError(
+                f"{self.source}:{block.line}: {tag} has {count} rows, but nexp={self.n_radii}; "
+                f"the file {cause}"
+            )
+        if tag in _UNUSED_PROFILES:
+            return
+        width = self.n_ions if tag in _ION_PROFILES else 1
+        table = []
+        for line, row in block.rows:
+            index, *words = row.split()
+            if len(words) != width or not _ROW_INDEX.fullmatch(index):
+                wanted = f"nion={width} numbers" if tag in _ION_PROFILES else "one number"
+                raise InputError(
+                    f"{self.source}:{line}: a row of {tag} must be its index and {wanted}, "
+                    f"but is {quoted(row)}; the file is truncated or inconsistent"
+                )
+            table.append([_number(self.source, line, word, tag) for word in words])
+        self._values[tag] = np.array(table) if tag in _ION_PROFILES else np.ravel(table)
+        self._lines[tag] = [line for line, _ in block.rows]
+        self._check_order(tag, block)
+
+    def _check_order(self, tag: str, block: _Block) -> None:
+        indices = [(line, syntax.parse_number(row.split()[0])) for line, row in block.rows]
+        for (_, before), (line, index) in pairwise(indices):
+            if before is not None and index is not None and index != before + 1:
+                self._notice(line, f"the indices of {tag} jump here; its rows are read in order")
+                return
+
+
+def read_fourier_table(text: str, source: str, n_radii: int) -> Real:
+    """(radius, harmonic, 4): the content of `input.gacode.geo`, in metres."""
+    lines = _lines_of(text, source)
+    words = [
+        (number, word)
+        for number, line in enumerate(lines, start=1)
+        for word in line.partition("#")[0].split()
+    ]
+    line, first = words[0] if words else (1, "")
+    highest = syntax.parse_number(first)
+    if highest is None or not 1 <= highest <= MAX_HARMONIC or not highest.is_integer():
+        wanted = f"a whole number from 1 to {MAX_HARMONIC}"
+        raise InputError(f"{source}:{line}: the highest harmonic is {quoted(first)}, not {wanted}")
+    shape = (n_radii, int(highest) + 1, 4)
+    if len(words) - 1 != math.prod(shape):
+        raise InputError(
+            f"{source}: has {len(words) - 1} coefficients, but {shape[1]} harmonics at the "
+            f"nexp={n_radii} radii of input.gacode need {math.prod(shape)}; it is truncated, "
+            "or belongs to other profiles"
+        )
+    if _ends_abruptly(lines):
+        raise InputError(f"{source}:{len(lines)}: ends in the middle of a line; it is truncated")
+    values = np.array([_number(source, *entry, "a coefficient") for entry in words[1:]])
+    if not np.isfinite(values).all():
+        line, word = words[1 + int(np.isfinite(values).argmin())]
+        raise InputError(f"{source}:{line}: a coefficient is {quoted(word)}, which is not finite")
+    return values.reshape(shape)
+
+
+def _lines_of(text: str, source: str) -> list[str]:
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise InputError(f"{source}: has more than the limit of {MAX_LINES:,} lines")
+    return [line.strip() for line in syntax.split_lines(text)]
+
+
+def _tag_and_unit(line: str) -> tuple[str, str]:
+    tag, _, unit = line.lstrip("#").partition("|")
+    return re.split("[#!]", tag)[0].strip().lower(), re.split("[#!]", unit)[0].strip()
+
+
+def _plain(unit: str) -> str:
+    return re.sub(r"[\s^*]", "", unit.lower())
+
+
+def _ends_abruptly(lines: list[str]) -> bool:
+    """Whether a last line without a line end is the start of a tag, or a row with its end lost."""
+    if len(lines) < 2 or not lines[-1]:
+        return False
+    before, last = lines[-2:]
+    if last.startswith("#"):
+        return any(tag.startswith(_tag_and_unit(last)[0]) for tag in _KNOWN)
+    is_numbers = re.fullmatch(r"[\d\s.eEdD+-]+", last)
+    return bool(is_numbers and _FULL_EXPONENT.search(before) and not _FULL_EXPONENT.search(last))
+
+
+def _number(source: str, line: int, word: str, what: str) -> float:
+    """NaN and infinity pass, since a case may not use the column that holds them."""
+    if word.lower().lstrip("+-") in ("nan", "inf", "infinity"):
+        return math.nan
+    value = syntax.parse_number(word)
+    if value is None:
+        advice = syntax.advice_on(word, "such as 2.5E-01")
+        raise InputError(f"{source}:{line}: {quoted(word)} in {what} is not a number; {advice}")
+    return value
