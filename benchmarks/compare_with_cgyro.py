@@ -8,36 +8,18 @@ and the faster counts. A time is reported only if the two agree on the fluxes' c
 """
 
 import json
-import os
 import platform
-import shlex
 import statistics
 import sys
-import tempfile
-import time
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
-import psutil
 import typer
+from whole_runs import Measurement, measure, our_command, peer_command, require_agreement
 
 import gyroweave
 from gyroweave import Case
-from gyroweave.case.keys import KEYS
-
-AGREEMENT = 1e-6
-SAMPLE_SECONDS = 0.25
-
-
-@dataclass(frozen=True)
-class Measurement:
-    seconds_per_step: float
-    setup_seconds: float
-    peak_memory_bytes: int
-    checksums: list[float]
 
 
 @dataclass(frozen=True)
@@ -52,54 +34,15 @@ class Result:
     peak_memory_bytes: int
 
 
-def run_and_watch_memory(command: list[str], folder: Path, threads: int) -> int:
-    """The peak of the resident memory, summed over the command's processes."""
-    environment = os.environ | {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
-    peak = 0
-    with (folder / "log").open("w") as log:
-        process = psutil.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(SAMPLE_SECONDS)
-    info = folder / "out.cgyro.info"
-    # CGYRO exits with 0 after an error, so its last line decides.
-    if process.returncode or not info.exists() or "EXIT: (CGYRO)" not in info.read_text():
-        reports = [path.read_text()[-1000:] for path in (folder / "log", info) if path.exists()]
-        raise SystemExit("\n".join([f"{shlex.join(command)} failed:", *reports]))
-    return peak
-
-
-def measure(command: list[str], case: Case, threads: int) -> Measurement:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        changed = [key for key in case if case[key] != KEYS[key].default]
-        (folder / "input.cgyro").write_text("".join(f"{key}={case[key]}\n" for key in changed))
-        peak = run_and_watch_memory(command, folder, threads)
-        if (summary := folder / "summary.json").exists():  # exact, where sampling could miss it
-            peak = max(peak, json.loads(summary.read_text())["peak_memory_bytes"])
-        timing = (folder / "out.cgyro.timing").read_text().splitlines()
-        totals = [float(line.split()[-1]) for line in timing[5:]]
-        if len(totals) < 2:
-            raise SystemExit(f"{case.source}: needs at least two records; raise MAX_TIME")
-        return Measurement(
-            # The first record is the warm-up.
-            seconds_per_step=statistics.mean(totals[1:]) / case["PRINT_STEP"],
-            setup_seconds=sum(map(float, timing[2].split())),
-            peak_memory_bytes=peak,
-            checksums=np.loadtxt(folder / "out.cgyro.prec").tolist(),
-        )
-
-
 def compare(folder: Path, cgyro: str | None, cores: int, repeats: int, steps: int) -> list[Result]:
     case = Case.read(folder)
     if steps:
         case = case.replace(PRINT_STEP=steps, MAX_TIME=2 * steps * case["DELTA_T"])
-    ours = [sys.executable, "-m", "gyroweave", "run", ".", "--threads", str(cores)]
-    programs = {"gyroweave": (ours, case, cores)}
+    if case.steps < 2 * case["PRINT_STEP"]:
+        raise SystemExit(f"{case.source}: needs at least two records; raise MAX_TIME")
+    programs = {"gyroweave": (our_command(cores), case, cores)}
     for ranks, threads in [(cores, 1), (1, cores)] if cgyro else []:
-        command = [word.format(ranks=ranks, threads=threads) for word in shlex.split(cgyro or "")]
+        command = peer_command(cgyro or "", ranks, threads)
         modes = case.grid.n_toroidal
         splits = {modes} if modes % ranks else {modes, modes // ranks}
         for split in sorted(splits):
@@ -109,11 +52,9 @@ def compare(folder: Path, cgyro: str | None, cores: int, repeats: int, steps: in
     runs: dict[str, list[Measurement]] = {label: [] for label in programs}
     for _ in range(repeats):  # interleaved, so that a drifting machine affects all alike
         for label, program in programs.items():
-            runs[label].append(latest := measure(*program))
+            runs[label].append(latest := measure(folder, *program))
             print(f"{folder.name}: {label}: {latest.seconds_per_step:.4g} s", file=sys.stderr)
-            expected = runs["gyroweave"][0].checksums
-            if not np.allclose(latest.checksums, expected, rtol=AGREEMENT, atol=0):
-                raise SystemExit(f"{folder}: {label} gives {latest.checksums}, not {expected}")
+            require_agreement(f"{folder}: {label}", latest, runs["gyroweave"][0])
     return [summarise(folder.name, label, measured) for label, measured in runs.items()]
 
 

@@ -1,0 +1,107 @@
+"""Runs gyroweave or CGYRO on a case in a scratch folder, and reads its times."""
+
+import json
+import os
+import shlex
+import shutil
+import statistics
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import psutil
+
+from gyroweave import Case
+
+AGREEMENT = 1e-6
+SAMPLE_SECONDS = 0.25
+_SET_BY_BENCHMARKS = ("PRINT_STEP", "MAX_TIME", "TOROIDALS_PER_PROC")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    record_seconds: list[float]  # by the program's own timers, like the set-up
+    steps_per_record: int
+    setup_seconds: float
+    wall_seconds: float  # from starting the command until it ends
+    peak_memory_bytes: int
+    checksums: list[float]
+
+    @property
+    def seconds_per_step(self) -> float:
+        """The first record is the warm-up."""
+        return statistics.mean(self.record_seconds[1:]) / self.steps_per_record
+
+
+def our_command(threads: int) -> list[str]:
+    return [sys.executable, "-m", "gyroweave", "run", ".", "--threads", str(threads)]
+
+
+def peer_command(template: str, ranks: int, threads: int) -> list[str]:
+    return [word.format(ranks=ranks, threads=threads) for word in shlex.split(template)]
+
+
+def measure(source: Path, command: list[str], case: Case, threads: int) -> Measurement:
+    """Runs the input in `source`, with the length and the layout that `case` has."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        _copy_input(source, case, folder)
+        wall_seconds, peak = _run_and_watch(command, folder, threads)
+        if (summary := folder / "summary.json").exists():  # exact, where sampling could miss it
+            peak = max(peak, json.loads(summary.read_text())["peak_memory_bytes"])
+        timing = (folder / "out.cgyro.timing").read_text().splitlines()
+        return Measurement(
+            record_seconds=[float(line.split()[-1]) for line in timing[5:]],
+            steps_per_record=case.integer("PRINT_STEP"),
+            setup_seconds=sum(map(float, timing[2].split())),
+            wall_seconds=wall_seconds,
+            peak_memory_bytes=peak,
+            checksums=np.loadtxt(folder / "out.cgyro.prec", ndmin=1).tolist(),
+        )
+
+
+def require_agreement(label: str, run: Measurement, expected: Measurement) -> None:
+    alike = len(run.checksums) == len(expected.checksums)
+    if not (alike and np.allclose(run.checksums, expected.checksums, rtol=AGREEMENT, atol=0)):
+        raise SystemExit(f"{label} gives {run.checksums}, not {expected.checksums}")
+
+
+def _copy_input(source: Path, case: Case, folder: Path) -> None:
+    lines = (source / "input.cgyro").read_text().splitlines()
+    kept = [line for line in lines if line.partition("=")[0].strip() not in _SET_BY_BENCHMARKS]
+    settings = [f"{key}={case[key]}" for key in _SET_BY_BENCHMARKS]
+    (folder / "input.cgyro").write_text("\n".join([*kept, *settings, ""]))
+    for profiles in source.glob("input.gacode*"):
+        shutil.copyfile(profiles, folder / profiles.name)
+
+
+def _run_and_watch(command: list[str], folder: Path, threads: int) -> tuple[float, int]:
+    """The wall time, and the peak of the resident memory summed over the command's processes."""
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
+    sizes, ended = [0], threading.Event()
+
+    def watch() -> None:
+        while not ended.is_set():
+            with suppress(psutil.NoSuchProcess):
+                family = [process, *process.children(recursive=True)]
+                sizes.append(sum(member.memory_info().rss for member in family))
+            ended.wait(SAMPLE_SECONDS)
+
+    with (folder / "log").open("w") as log:
+        began = perf_counter()
+        process = psutil.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+        threading.Thread(target=watch, daemon=True).start()
+        process.wait()
+        seconds = perf_counter() - began
+        ended.set()
+    info = folder / "out.cgyro.info"
+    # CGYRO exits with 0 after an error, so its last line decides.
+    if process.returncode or not info.exists() or "EXIT: (CGYRO)" not in info.read_text():
+        reports = [path.read_text()[-1000:] for path in (folder / "log", info) if path.exists()]
+        raise SystemExit("\n".join([f"{shlex.join(command)} failed:", *reports]))
+    return seconds, max(sizes)
