@@ -109,19 +109,20 @@ def _end_of_transient(values: Real) -> tuple[int, bool]:
 def _variance_of_mean(values: Real) -> tuple[float, float]:
     """It and the number of independent samples, from the autocovariance within a window.
 
-    The window closes where the autocovariance stops being positive. A signal that oscillates thus
-    gets too wide a bar rather than too narrow a one.
+    The window closes where the autocovariance first stops being positive, or three times as late
+    if that gives more, since noise can cut off a faint, slow tail. A signal that oscillates gets
+    too wide a bar rather than too narrow a one.
     """
     count = values.size
     spectrum = np.fft.rfft(values - values.mean(), 2 * count)
     covariance = np.fft.irfft(np.abs(spectrum) ** 2)[:count] / count
     if covariance[0] <= np.finfo(float).eps ** 2:
         return 0.0, float(count)
-    window = int(np.argmax(covariance <= 0)) - 1  # the lags add up to zero, so there is one
-    window = min(window, count // 4)
-    summed = covariance[0] + 2 * covariance[1 : window + 1].sum()
+    crossing = int(np.argmax(covariance <= 0))  # the lags add up to zero, so there is one
+    window = np.minimum([crossing - 1, 3 * (crossing - 1)], count // 4)
     # Taking out the sample's own mean lowers every lag by the variance that we are after.
-    summed /= (1 - window / count) * (1 - (window + 1) / count)
+    bias = (1 - window / count) * (1 - (window + 1) / count)
+    summed = ((2 * np.cumsum(covariance)[window] - covariance[0]) / bias).max()
     return float(summed / count), float(count * covariance[0] / summed)
 
 
