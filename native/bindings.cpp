@@ -42,7 +42,16 @@ Stencil read_stencil(Attributes& tables, const Block& block) {
             tables.array<Real>("filter", half_width + 1),
             tables.array<Neighbour, Index>("neighbours", block.planes + 2 * half_width),
             tables.array<Index, Index>("link_mode", links),
-            tables.array<Scalar, std::complex<Real>>("link_phase", links)};
+            tables.array<Scalar, std::complex<Real>>("link_phase", links),
+            tables.array<Real>("stream_factor", block.n_species * block.n_toroidal)};
+}
+
+Shear read_shear(Attributes& tables, const Block& block) {
+    const Index taps = tables.length("shear_taps");
+    if (taps == 0) return {};
+    return {{tables.array<Real>("shear_taps", taps), static_cast<std::size_t>(taps)},
+            tables.array<Real>("shear_harmonic_factor", block.n_toroidal),
+            tables.array<ShearCoefficients>("shear_table", block.planes * block.groups)};
 }
 
 class Kernels {
@@ -53,7 +62,7 @@ class Kernels {
           pool_(threads),
           stage_(block_, pool_, read_stencil(tables_, block_),
                  tables_.array<ModeCoefficients>("mode_table", block_.modes()),
-                 nb::cast<bool>(tables.attr("nonlinear"))),
+                 read_shear(tables_, block_), nb::cast<bool>(tables.attr("nonlinear"))),
           reductions_(block_, pool_) {}
 
     double stage(Array<Real> out, const WeightedStates& terms, Real weight, Array<Real> h,

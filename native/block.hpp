@@ -132,4 +132,13 @@ GYROWEAVE_INLINE Complex combine(std::span<const Term> terms, Index offset, int 
     return sum;
 }
 
+// What one stage computes: out = Σ terms + weight · R(state, fields).
+struct StageArguments {
+    Cell* out;  // may be one of the terms, but not the state
+    std::span<const Term> terms;
+    Real weight;
+    const Cell* state;
+    const Scalar* fields;
+};
+
 }  // namespace gyroweave::inline GYROWEAVE_ISA

@@ -8,15 +8,6 @@
 
 namespace gyroweave::inline GYROWEAVE_ISA {
 
-// What one stage computes: out = Σ terms + weight · R(state, fields).
-struct StageArguments {
-    Cell* out;  // may be one of the terms, but not the state
-    std::span<const Term> terms;
-    Real weight;
-    const Cell* state;
-    const Scalar* fields;
-};
-
 struct Gradients {
     Complex h, psi;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 
 namespace gyroweave::inline GYROWEAVE_ISA {
 
@@ -22,9 +23,24 @@ class Sweep {
           const StageArguments& stage, Index group)
         : block_(block), stencil_(stencil), mode_table_(mode_table), stage_(stage), group_(group) {}
 
+    // Harmonics that share their factor on streaming, as all usually do, go together.
     void run(Index first_plane, Index end_plane) {
-        for (Index first = 0; first < block_.modes(); first += kChunk) {
-            const Index count = std::min(kChunk, block_.modes() - first);
+        const Index harmonics = block_.n_toroidal;
+        const Real* factors = stencil_.stream_factor + block_.species_of_group[group_] * harmonics;
+        for (Index n = 0, end = 0; n < harmonics; n = end) {
+            while (++end < harmonics && factors[end] == factors[n]) continue;
+            unrolled<HalfWidth + 1>([&](int distance) {
+                derivative_[distance] = factors[n] * stencil_.derivative[distance];
+                filter_[distance] = std::abs(factors[n]) * stencil_.filter[distance];
+            });
+            run_modes(first_plane, end_plane, n * block_.n_radial, end * block_.n_radial);
+        }
+    }
+
+  private:
+    void run_modes(Index first_plane, Index end_plane, Index first_mode, Index end_mode) {
+        for (Index first = first_mode; first < end_mode; first += kChunk) {
+            const Index count = std::min(kChunk, end_mode - first);
             for (Index j = first_plane - HalfWidth; j < end_plane + HalfWidth; ++j) {
                 if (stencil_.neighbours[j + HalfWidth].turns == 0) {
                     enter_window<false>(j, first, count);
@@ -36,7 +52,6 @@ class Sweep {
         }
     }
 
-  private:
     Streamed* window(Index plane) { return window_[(plane + kWindow) % kWindow]; }
 
     template <bool Linked>
@@ -98,8 +113,8 @@ class Sweep {
         unrolled<HalfWidth + 1>([&](int distance) {
             ahead[distance] = window(plane + distance);
             behind[distance] = window(plane - distance);
-            streaming[distance] = c.streaming * stencil_.derivative[distance];
-            upwind[distance] = c.upwind * stencil_.filter[distance];
+            streaming[distance] = c.streaming * derivative_[distance];
+            upwind[distance] = c.upwind * filter_[distance];
         });
 
         for (Index i = 0; i < count; ++i) {
@@ -135,6 +150,7 @@ class Sweep {
     const ModeCoefficients* mode_table_;
     const StageArguments& stage_;
     const Index group_;
+    Real derivative_[HalfWidth + 1], filter_[HalfWidth + 1];
     Streamed window_[kWindow][kChunk + 1];  // padded, so that planes fall into different sets
 };
 
@@ -146,15 +162,36 @@ double now() {
 }  // namespace
 
 Stage::Stage(const Block& block, ThreadPool& pool, const Stencil& stencil,
-             const ModeCoefficients* mode_table, bool nonlinear)
+             const ModeCoefficients* mode_table, const Shear& shear, bool nonlinear)
     : block_(block),
       pool_(pool),
       stencil_(stencil),
       mode_table_(mode_table),
       seconds_(pool.size()) {
-    for (int thread = 0; nonlinear && thread < pool.size(); ++thread) {
-        brackets_.emplace_back(block, mode_table);
+    for (int thread = 0; thread < pool.size(); ++thread) {
+        if (nonlinear) brackets_.emplace_back(block, mode_table);
+        if (!shear.taps.empty()) advections_.emplace_back(block, shear);
     }
+}
+
+void Stage::copy_terms(const StageArguments& stage, Index plane, Index group) const {
+    const Index offset = block_.offset(plane, group);
+    for (Index at = offset; at < offset + block_.modes(); ++at) {
+        unrolled<2>([&](int sign) { stage.out[at].sign[sign] = combine(stage.terms, at, sign); });
+    }
+}
+
+// out = Σ terms + weight · (bracket + advection), while the plane is in cache.
+void Stage::couple_modes(const StageArguments& stage, Index plane, Index group, int thread) {
+    if (brackets_.empty() || stage.weight == 0) {
+        copy_terms(stage, plane, group);
+    } else {
+        brackets_[thread].apply(stage, plane, group);
+    }
+    if (advections_.empty()) return;
+    dispatch<1, 2, 3>(block_.n_field, [&](auto n_field) {
+        advections_[thread].add<n_field()>(stage, plane, group);
+    });
 }
 
 double Stage::run(const StageArguments& stage, Pass pass) {
@@ -163,7 +200,8 @@ double Stage::run(const StageArguments& stage, Pass pass) {
     const Index segments = std::min(wanted, block_.planes);
     const Term so_far[] = {{1, stage.out}};
     StageArguments linear = stage;
-    if (!brackets_.empty()) linear.terms = so_far;
+    const bool sweep_only = brackets_.empty() && advections_.empty() && stage.weight != 0;
+    if (!sweep_only) linear.terms = so_far;
     std::ranges::fill(seconds_, Seconds{});
 
     pool_.parallel_for(block_.groups * segments, [&](Index task, int thread) {
@@ -171,7 +209,7 @@ double Stage::run(const StageArguments& stage, Pass pass) {
         const Index first = block_.planes * segment / segments;
         const Index end = block_.planes * (segment + 1) / segments;
         const auto sweep = [&] {
-            if (pass == Pass::kBracket) return;
+            if (pass == Pass::kBracket || stage.weight == 0) return;
             dispatch<1, 2, 3>(block_.n_field, [&](auto n_field) {
                 dispatch<3, 2, 1>(stencil_.half_width, [&](auto half_width) {
                     using Kernel = Sweep<decltype(n_field)::value, half_width()>;
@@ -179,10 +217,10 @@ double Stage::run(const StageArguments& stage, Pass pass) {
                 });
             });
         };
-        if (brackets_.empty()) return sweep();
+        if (sweep_only) return sweep();
         const double start = now();
         for (Index plane = first; plane < end && pass != Pass::kSweep; ++plane)
-            brackets_[thread].apply(stage, plane, group);
+            couple_modes(stage, plane, group, thread);
         const double middle = now();
         sweep();
         seconds_[thread].bracket += middle - start;
@@ -194,7 +232,7 @@ double Stage::run(const StageArguments& stage, Pass pass) {
         bracket += seconds.bracket;
         total += seconds.bracket + seconds.sweep;
     }
-    return total > 0 ? bracket / total : 0;
+    return total > 0 && !brackets_.empty() ? bracket / total : 0;
 }
 
 }  // namespace gyroweave::inline GYROWEAVE_ISA

@@ -24,6 +24,10 @@ from gyroweave.model import Model
 from gyroweave.model.transport import Transport
 
 TOLERANCE = 1e-13
+CURVATURE = {
+    **{"GLOBAL_FLAG": 1, "GAMMA_E": -0.3, "N_FIELD": 3},
+    **{"SDLNNDR_1": 0.2, "SDLNTDR_2": -0.4, "SBETA": 0.3, "SBETA_H": 0.4},
+}
 
 
 def sizes(toroidal, radial, theta, energy, xi):
@@ -42,6 +46,13 @@ CASES = {
     "many-harmonics": small_case(NONLINEAR, ADIABATIC, sizes(17, 7, 3, 3, 6)),
     "many-modes": small_case(NONLINEAR, sizes(5, 59, 9, 1, 2), N_FIELD=2, BTCCW=1, UP_ALPHA=0.3),
     "linear-spectrum": small_case(ADIABATIC, sizes(3, 9, 11, 2, 18), RES_WEIGHT_POWER=2.5),
+    "flow-shear": small_case(
+        NONLINEAR, sizes(3, 11, 3, 3, 6), GAMMA_E=0.4, STREAM_TERM=3, STREAM_FACTOR=0.3
+    ),
+    "curvature": small_case(
+        NONLINEAR, CURVATURE, sizes(2, 6, 4, 2, 6), N_WAVE=9, STREAM_TERM=2, STREAM_FACTOR=-1.7
+    ),
+    "one-sheared-mode": small_case(NONLINEAR, CURVATURE, sizes(1, 7, 3, 2, 4), N_FIELD=1),
 }
 
 
@@ -50,6 +61,18 @@ def stage(backend, x, y, fields):
     out, state = load_state(backend, x), load_state(backend, y)
     backend.stage(out, [(0.7, out), (-0.2, state)], 0.3, state, fields)
     return backend.read(out, Part(planes=slice(len(backend.block.planes))))
+
+
+def combination(backend, x, y, fields):
+    out, state = load_state(backend, x), load_state(backend, y)
+    backend.stage(out, [(0.7, out), (-0.2, state)], 0, state, fields, lambda: None)
+    return backend.read(out, Part())
+
+
+def stage_in_two_passes(backend, x, y, fields):
+    out, state = load_state(backend, x), load_state(backend, y)
+    backend.stage(out, [(0.7, out)], 0.3, state, fields, lambda: None)
+    return backend.read(out, Part())
 
 
 def moments(backend, x, y, fields):
@@ -68,6 +91,9 @@ def project(backend, x, y, fields):
     return backend.project(load_state(backend, x), fields, projections, planes)
 
 
+KERNELS = [stage, combination, stage_in_two_passes, moments, norm, project]
+
+
 def inputs(model):
     return random_state(model, 1), random_state(model, 2), random_fields(model, 3)
 
@@ -80,7 +106,7 @@ def twin_result(kernel, name):
 
 @pytest.mark.parametrize("variant", CPU_VARIANTS)
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("kernel", [stage, moments, norm, project])
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_kernel_equals_its_twin(kernel, name, variant):
     model = Model(CASES[name])
     result = kernel(make_backend(variant, model), *inputs(model))
@@ -113,7 +139,7 @@ def test_pieces_are_read_where_they_were_written(variant):
 @pytest.mark.parametrize("variant", ALL_VARIANTS)
 def test_blocks_add_up_to_the_whole(variant):
     """Cut inside a speed, across species, and into fewer planes than the halo has."""
-    model = Model(small_case(NONLINEAR, CARBON, sizes(3, 5, 11, 3, 6), N_FIELD=3))
+    model = Model(small_case(NONLINEAR, CARBON, CURVATURE, sizes(3, 5, 11, 3, 6)))
     x, y, fields = inputs(model)
     whole = make_backend("numpy", model)
     staged, summed = np.zeros_like(x), np.zeros_like(fields)

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from gyroweave.case.effects import SHEAR_THRESHOLD
+from gyroweave.case import effects
 from gyroweave.model.arrays import Real
 from gyroweave.model.model import Model
 
@@ -23,10 +23,10 @@ class ShearTerms:
     def __init__(self, model: Model) -> None:
         self._model = model
         case, modes = model.case, model.modes
-        sheared = case.nonlinear and abs(case["GAMMA_E"]) > SHEAR_THRESHOLD
+        sheared = effects.has_flow_shear(case)
         shifted = sheared and case["SHEAR_METHOD"] == 1
-        self.has_curvature = case.nonlinear and case["GLOBAL_FLAG"] == 1
-        self.has_advection = self.has_curvature or (sheared and not shifted)
+        self.has_curvature = effects.has_curvature(case)
+        self.has_advection = effects.has_advection(case)
         self.has_source = self.has_advection and modes.has_zonal and modes.p.size >= 3
 
         self.harmonic_factor: Real = modes.k_theta * modes.box_length / (2 * math.pi)

@@ -17,7 +17,7 @@ from gyroweave.backends.protocol import Backend, State
 from gyroweave.case.consistency import count_steps
 from gyroweave.model.arrays import Complex, Real
 from gyroweave.model.shear import ShearTerms
-from gyroweave.model.stream_term import stream_factors
+from gyroweave.model.streaming import stream_factors
 from gyroweave.solver.continuation import Continuation
 
 _MEMORY = 50.0  # of the running mean, in a/c_s
@@ -26,11 +26,10 @@ _ZONAL = slice(0, 1)
 
 def take_average(backend: Backend[State], state: State) -> Complex:
     """Empties the mode n = p = 0, where a restart file has the source's mean."""
-    centre, part = backend.block.model.grid.n_radial // 2, Part(harmonics=_ZONAL)
-    row = backend.read(state, part)
-    average = row[..., centre : centre + 1].copy()
-    row[..., centre] = 0
-    backend.write(state, part, row)
+    centre = backend.block.model.grid.n_radial // 2
+    background = Part(harmonics=_ZONAL, radial=slice(centre, centre + 1))
+    average = backend.read(state, background)
+    backend.write(state, background, np.zeros_like(average))
     return average
 
 
@@ -42,8 +41,8 @@ class ZonalSource(Generic[State]):
         block, model = backend.block, backend.block.model
         self._time_step = model.case["DELTA_T"]
         self._damping = shear.source_rate * self._time_step
-        self._centre = centre = model.grid.n_radial // 2
-        self._longest = slice(centre - 1, centre + 2, 2)
+        centre = model.grid.n_radial // 2
+        self._longest = Part(harmonics=_ZONAL, radial=slice(centre - 1, centre + 2, 2))
         self._average = np.zeros((len(block.stored_planes), block.velocities.size, 1, 1), complex)
         self._weight = 0.0
         self._before: Complex | None = None
@@ -52,17 +51,16 @@ class ZonalSource(Generic[State]):
             return np.reshape(values, (len(values), -1, 1, 1))[:, block.velocities]
 
         planes = [model.linear.on_plane(j) for j in block.planes]
-        factor = stream_factors(model)[:, 0, None, None]
+        factor = stream_factors(model.case, model.modes.n)[:, 0, None, None]
         self._streaming = local([factor * c.streaming for c in planes])
-        self._drift = local([c.drift_radial for c in planes]) * model.modes.k_radial[self._longest]
+        k_radial = model.modes.k_radial[self._longest.radial]
+        self._drift = local([c.drift_radial for c in planes]) * k_radial
 
-    def _read(self, state: State, radial: slice) -> Complex:
-        return self._backend.read(state, Part(harmonics=_ZONAL))[..., radial].copy()
+    def _read(self, state: State) -> Complex:
+        return self._backend.read(state, self._longest)
 
-    def _write(self, state: State, radial: slice, values: Complex) -> None:
-        row = self._backend.read(state, Part(harmonics=_ZONAL))
-        row[..., radial] = values
-        self._backend.write(state, Part(harmonics=_ZONAL), row)
+    def _write(self, state: State, values: Complex) -> None:
+        self._backend.write(state, self._longest, values)
 
     @property
     def stale(self) -> bool:
@@ -70,11 +68,11 @@ class ZonalSource(Generic[State]):
         return self._before is not None
 
     def apply(self, state: State) -> None:
-        self._before = self._read(state, self._longest)
+        self._before = self._read(state)
         self._weight = 1 + self._weight * math.exp(-self._time_step / _MEMORY)
         self._average += (self._before[..., 1:] - self._average) / self._weight
         average = np.concatenate([self._average.conj(), self._average], axis=-1)
-        self._write(state, self._longest, self._before - self._damping * average)
+        self._write(state, self._before - self._damping * average)
 
     @contextmanager
     def undone(self, state: State) -> Iterator[None]:
@@ -82,20 +80,20 @@ class ZonalSource(Generic[State]):
         if self._before is None:
             yield
             return
-        present = self._read(state, self._longest)
-        self._write(state, self._longest, self._before)
+        present = self._read(state)
+        self._write(state, self._before)
         try:
             yield
         finally:
-            self._write(state, self._longest, present)
+            self._write(state, present)
 
     def amend(self, out: State, weight: float, state: State) -> None:
         """Turn a stage that formed H from the new h into one that had the old H."""
         if self._before is not None:
-            rate = self._terms_in_non_adiabatic(self._before - self._read(state, self._longest))
-            amended = self._read(out, self._longest)
+            rate = self._terms_in_non_adiabatic(self._before - self._read(state))
+            amended = self._read(out)
             amended[: len(rate)] += weight * rate
-            self._write(out, self._longest, amended)
+            self._write(out, amended)
 
     def _terms_in_non_adiabatic(self, big_h: Complex) -> Complex:
         """Streaming and the radial drift, on the block's own planes. Zonal modes are periodic."""
@@ -108,8 +106,9 @@ class ZonalSource(Generic[State]):
 
     def insert_average(self, part: Part, values: Complex) -> None:
         """CGYRO's restart file has the mean in the place of n = p = 0, which is otherwise zero."""
-        if 0 in range(self._backend.block.model.grid.n_toroidal)[part.harmonics][:1]:
-            values[:, :, 0, self._centre] = self._average[part.planes, part.velocities, 0, 0]
+        modes = self._backend.block.model.modes
+        background = np.outer(modes.n[part.harmonics] == 0, modes.p[part.radial] == 0)
+        values[:, :, background] = self._average[part.planes, part.velocities, 0]
 
     def start_at(self, time: float, state: State) -> None:
         """Take the mean from a state that was read from a restart file, and rebuild its weight."""

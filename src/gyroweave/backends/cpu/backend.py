@@ -113,8 +113,7 @@ class CpuBackend(WholeBlockCollisions[Real]):
         if await_halo is None:
             run(Pass.BOTH)
             return
-        if self.block.model.has_bracket:
-            run(Pass.BRACKET)
+        run(Pass.BRACKET)
         await_halo()
         run(Pass.SWEEP)
 

@@ -8,6 +8,8 @@ from gyroweave.model import Model
 from gyroweave.model.arrays import Real
 from gyroweave.model.gyroaverage import A_PARALLEL, B_PARALLEL, Bessel
 from gyroweave.model.ranges import as_slice
+from gyroweave.model.shear import ShearTerms
+from gyroweave.model.streaming import stream_factors
 from gyroweave.model.threads import map_in_threads
 
 
@@ -37,6 +39,15 @@ class Tables:
         links = [model.modes.link(turns) for turns in (-1, 0, 1)]
         self.link_mode = np.array([mode[modes] for mode, _ in links])
         self.link_phase = np.array([phase[modes] for _, phase in links])
+        self.stream_factor = stream_factors(model.case, model.modes.n[: self.n_toroidal])
+
+        shear = ShearTerms(model)
+        self.shear_taps = shear.taps if block.modes is None else np.empty(0)
+        if self.shear_taps.size:
+            self.shear_harmonic_factor = shear.harmonic_factor
+            self.shear_table = aligned_zeros(self.planes, self.groups, 2, layout.lanes)
+            for table, j in zip(self.shear_table, block.planes, strict=True):
+                table[...] = layout.spread(np.reshape(shear.on_plane(j), (2, -1)))[:, :, 0]
 
 
 def _bessel_table(block: Block, layout: Layout, kind: Bessel, threads: int) -> Real:

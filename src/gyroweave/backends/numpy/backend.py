@@ -18,6 +18,8 @@ from gyroweave.model.arrays import Complex, Index, Real
 from gyroweave.model.gyroaverage import A_PARALLEL, Bessel
 from gyroweave.model.linear import PlaneCoefficients
 from gyroweave.model.ranges import as_slice
+from gyroweave.model.shear import ShearTerms
+from gyroweave.model.streaming import stream_factors
 from gyroweave.model.transport import Projections
 
 _TEMPORARIES = 16  # as large as the state, at the peak of a stage
@@ -51,6 +53,9 @@ class NumpyBackend(WholeBlockCollisions[Complex]):
         self._response = self._local(model.plasma.charge_over_temperature[:, None, None])
         tables = np.array([astuple(model.linear.on_plane(j)) for j in block.planes])
         self._coefficients = PlaneCoefficients(*self._local(tables).swapaxes(0, 1))
+        self._stream_factor = stream_factors(model.case, model.modes.n)[self._species, :, None]
+        self._shear = ShearTerms(model)
+        self._advected = self._local(np.array([self._shear.on_plane(j) for j in block.planes]))
 
     def _local(self, values: Real) -> Real:
         """From (..., species, energy, pitch) to (..., the block's velocities, 1, 1)."""
@@ -123,6 +128,8 @@ class NumpyBackend(WholeBlockCollisions[Complex]):
             psi = self._potential(fields)
             rate = self._parallel_terms(state, psi, fields)
             rate += self._perpendicular_terms(state[self._own], psi[self._own])
+            if self._shear.has_advection:
+                rate += self._advection(state[self._own], psi[self._own])
         if self._model.has_bracket:
             with self.timers("bracket"):
                 coefficient = self._model.bracket_coefficient
@@ -143,6 +150,16 @@ class NumpyBackend(WholeBlockCollisions[Complex]):
         damping = damping + linear.filter_binormal[:, None] * c.damping_binormal
         return -1j * (drift * (h + self._response * psi) + k_theta * c.drive * psi) - damping * h
 
+    def _advection(self, h: Complex, psi: Complex) -> Complex:
+        on_h, on_potential = self._advected.swapaxes(0, 1)
+        advected = self._shear.harmonic_factor[:, None] * (on_h * h + on_potential * psi)
+        rate = np.zeros_like(advected)
+        for k, tap in enumerate(self._shear.taps):
+            distance = 2 * k + 1
+            rate[..., :-distance] += tap * advected[..., distance:]
+            rate[..., distance:] -= tap * advected[..., :-distance]
+        return rate
+
     def _parallel_terms(self, h: Complex, psi: Complex, fields: Complex) -> Complex:
         c, linear, n_field = self._coefficients, self._model.linear, len(self._gyroaverage)
         g = h
@@ -155,7 +172,8 @@ class NumpyBackend(WholeBlockCollisions[Complex]):
         derivative = np.concatenate([-linear.derivative[:0:-1], linear.derivative])
         smoothing = np.concatenate([linear.filter[:0:-1], linear.filter])
         streaming = c.streaming * self._stencil(derivative, h + self._response * psi)
-        return -streaming - c.upwind * self._stencil(smoothing, upwinded)
+        dissipation = c.upwind * self._stencil(smoothing, upwinded)
+        return -self._stream_factor * streaming - np.abs(self._stream_factor) * dissipation
 
     def _stencil(self, weights: Real, values: Complex) -> Complex:
         """Σ_i weights[i] · values[θ + i − half-width], along the field line."""
