@@ -1,0 +1,103 @@
+"""An estimate of the longest stable explicit step, from the coefficients alone.
+
+Coefficients are frozen at a few planes, where the fastest rate is that of the fastest particles
+or that of the wave which the field equations carry along the field line. The nonlinear term is
+left out, since its rate depends on the amplitude.
+"""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from gyroweave.case.syntax import Remark
+from gyroweave.model.arrays import Real
+from gyroweave.model.model import Model
+from gyroweave.model.shear import ShearTerms
+
+_RK4_RADIUS = 2.8  # of its stability region, to within 7% in every direction that decays
+_MAX_SUBSTEPS = 1000  # that an adaptive method may take in one step
+_MARGIN = 1.1  # the estimate tends to fall short by this much
+_PLANES = 8
+_PHASES = np.linspace(0, math.pi, 17)  # of a wave along θ, from one plane to the next
+
+
+def stable_step(model: Model) -> float:
+    """About the longest step for which RK4 keeps the linear terms bounded."""
+    n_theta = model.grid.n_theta
+    planes = {(n_theta // 2 + k * n_theta // _PLANES) % n_theta for k in range(_PLANES)}
+    with np.errstate(all="ignore"):
+        rates = [rate(model, plane) for plane in planes for rate in (_particle_rate, _wave_rate)]
+    return _RK4_RADIUS / max([1e-300, *filter(math.isfinite, rates)])
+
+
+def step_warnings(model: Model) -> list[str]:
+    """What to tell the user if DELTA_T is too long, with a step that works."""
+    case, limit = model.case, stable_step(model)
+    if case["DELTA_T_METHOD"] != 0:
+        limit *= _MAX_SUBSTEPS
+    if case["DELTA_T"] <= _MARGIN * limit:
+        return []
+    problem = f"is beyond the stability limit, which is near {limit:.2g}"
+    advice = f"use DELTA_T={working_step(limit):g}"
+    if case["DELTA_T_METHOD"] == 0:
+        advice += ", or let DELTA_T_METHOD=1 choose substeps"
+    return [case.locate(Remark(f"{problem}; {advice}", key="DELTA_T"))]
+
+
+def working_step(limit: float) -> float:
+    """A round step well inside the limit, near which steps are stable but fail the error test."""
+    decade = 10.0 ** math.floor(math.log10(limit / 3))
+    return float(f"{math.floor(limit / 3 / decade) * decade:.1g}")
+
+
+def _symbols(model: Model) -> tuple[Real, Real]:
+    """(phase): the parallel derivative over i, and the upwind filter."""
+    linear = model.linear
+    phases = np.outer(_PHASES, np.arange(linear.half_width + 1))
+    derivative = 2 * np.sin(phases) @ linear.derivative
+    return derivative, 2 * np.cos(phases) @ linear.filter - linear.filter[0]
+
+
+def _particle_rate(model: Model, plane: int) -> float:
+    linear, modes, outer = model.linear, model.modes, np.multiply.outer
+    terms = linear.on_plane(plane)
+    k_theta, k_radial = modes.k_theta[-1], modes.k_radial[[0, -1]]
+    drift = np.abs(k_theta * terms.drift_binormal + outer(k_radial, terms.drift_radial)).max(axis=0)
+    damping = linear.filter_radial.max() * terms.damping_radial
+    damping += linear.filter_binormal.max() * terms.damping_binormal
+    if model.case.nonlinear and (shear := ShearTerms(model)).has_advection:
+        drift += (
+            2 * np.abs(shear.taps).sum() * abs(shear.harmonic_factor[-1] * shear.on_plane(plane)[0])
+        )
+    derivative, upwind = _symbols(model)
+    frequency = outer(derivative, np.abs(terms.streaming)) + drift
+    decay = outer(upwind, terms.upwind * linear.upwind_speed) + damping
+    return float(np.hypot(frequency, decay).max())
+
+
+def _wave_rate(model: Model, plane: int) -> float:
+    """The shear Alfvén wave at the longest wavelength, or its much faster electrostatic limit."""
+    plasma, case = model.plasma, model.case
+    k_perp = model.geometry.k_perp(plane)[~model.modes.filtered]
+    if not k_perp.size:
+        return 0.0
+    k_rho = abs(k_perp.min() * plasma.rho)
+    b = (k_rho * model.gyroaverage.gyroradius / model.geometry.metric.b[plane]) ** 2
+    ring = special.i0e(b)  # ⟨J₀²⟩
+    susceptibility = plasma.charge * plasma.charge_over_temperature * model.local_density[plane]
+    polarisation = susceptibility @ np.where(b < 1e-6, b, 1 - ring)
+    polarisation += model.local_adiabatic_response[plane]
+    polarisation += (
+        (k_rho * case["LAMBDA_STAR"]) ** 2 * plasma.electron_density / plasma.electron_temperature
+    )
+    # The mean square of each species' streaming rate.
+    streaming = (model.linear.on_plane(plane).streaming ** 2 * model.velocity.weight).sum(
+        axis=(1, 2)
+    )
+    current = susceptibility * ring * streaming
+    squared = current.sum() / polarisation + 3 * (current @ streaming) / current.sum()
+    if case["N_FIELD"] > 1:
+        skin = susceptibility @ (ring * plasma.thermal_speed**2)
+        squared /= 1 + skin * plasma.beta_hat / k_rho**2
+    return float(_symbols(model)[0].max() * np.sqrt(squared))
