@@ -18,6 +18,13 @@ void multiply_blocks(const std::vector<Matrix>& blocks, Complex* out, const Comp
     }
 }
 
+bool is_identity(const Real* entries, Index size) {
+    for (Index i = 0; i < size * size; ++i) {
+        if (entries[i] != (i % (size + 1) == 0)) return false;
+    }
+    return true;
+}
+
 }  // namespace
 
 Resolvent::Resolvent(const ResolventData& data)
@@ -28,6 +35,10 @@ Resolvent::Resolvent(const ResolventData& data)
     if (std::any_of(data.speed, data.speed + n_energy_ * n_energy_,
                     [](Real x) { return x != 0; })) {
         speed_.emplace(data.speed, n_energy_);
+    }
+    for (const auto& [speed, pitch, diffusive] : data.products) {
+        products_.push_back({Matrix(speed, n_energy_), std::nullopt, diffusive});
+        if (!is_identity(pitch, n_xi_)) products_.back().pitch.emplace(pitch, n_xi_);
     }
     if (method_ == Method::kBlocks) inverse_ = pack_blocks(data.inverse, n_energy_, n_xi_);
     if (method_ == Method::kDirect || method_ == Method::kCorrected ||
@@ -43,10 +54,19 @@ Resolvent::Resolvent(const ResolventData& data)
     }
 }
 
-void Resolvent::scatter(Complex* out, const Complex* in, const Vec& s) const {
+void Resolvent::scatter(Complex* out, const Complex* in, const Vec& s, Complex* scratch) const {
     multiply_blocks(pitch_, out, in);
     for (Index l = 0; speed_ && l < n_xi_; ++l) speed_->multiply_add(out + l, in + l, n_xi_);
     for (std::size_t i = 0; i < diffusion_.size(); ++i) out[i] -= (diffusion_[i] * s) * in[i];
+    for (const auto& [speed, pitch, diffusive] : products_) {
+        for (Index k = 0; pitch && k < size(); k += n_xi_) pitch->multiply(scratch + k, in + k);
+        const Complex* turned = pitch ? scratch : in;
+        if (diffusive) {
+            for (Index i = 0; i < size(); ++i) scratch[i] = -s * turned[i];
+            turned = scratch;
+        }
+        for (Index l = 0; l < n_xi_; ++l) speed.multiply_add(out + l, turned + l, n_xi_);
+    }
 }
 
 template <bool Complement>
@@ -83,7 +103,7 @@ void Resolvent::resolve(Complex* out, const Complex* in, const Vec& s, Complex* 
     solve_once(out, in, s, scratch);
     if (method_ < Method::kRefined) return;
     Complex *const residual = scratch + 2 * size(), *const refinement = scratch + 3 * size();
-    scatter(residual, out, s);
+    scatter(residual, out, s, scratch);
     for (Index i = 0; i < size(); ++i) residual[i] += in[i] - out[i];
     solve_once(refinement, residual, s, scratch);
     for (Index i = 0; i < size(); ++i) out[i] += refinement[i];

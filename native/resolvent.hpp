@@ -11,11 +11,18 @@ namespace gyroweave::inline GYROWEAVE_ISA {
 
 enum class Method { kBlocks, kDirect, kDiagonalised, kCorrected, kRefined, kCorrectedAndRefined };
 
+// The term speed ⊗ pitch, times −s if it is diffusive.
+struct ProductData {
+    const Real *speed, *pitch;
+    bool diffusive;
+};
+
 // Row-major arrays. Those that the method does not use may be empty.
 struct ResolventData {
     Method method;
     Index n_energy, n_xi;
     const Real *pitch, *speed, *diffusion, *inverse, *x, *y, *alpha, *beta;
+    std::vector<ProductData> products;
 };
 
 class Resolvent {
@@ -28,12 +35,18 @@ class Resolvent {
     bool depends_on_s() const { return method_ >= Method::kDiagonalised; }
 
     // out = τ(A − s𝒟) in.
-    void scatter(Complex* out, const Complex* in, const Vec& s) const;
+    void scatter(Complex* out, const Complex* in, const Vec& s, Complex* scratch) const;
 
     // out = R(s) in.
     void resolve(Complex* out, const Complex* in, const Vec& s, Complex* scratch) const;
 
   private:
+    struct Product {
+        Matrix speed;
+        std::optional<Matrix> pitch;  // absent if it is the identity
+        bool diffusive;
+    };
+
     void solve_once(Complex* out, const Complex* in, const Vec& s, Complex* scratch) const;
     template <bool Complement>
     void through_eigenvectors(Complex* out, const Complex* in, const Vec& s, Complex* modal) const;
@@ -42,6 +55,7 @@ class Resolvent {
     Index n_energy_, n_xi_;
     std::vector<Matrix> pitch_, inverse_;  // diagonal blocks
     std::optional<Matrix> speed_;
+    std::vector<Product> products_;
     Matrix x_, y_;
     std::vector<Real> diffusion_, alpha_, beta_;
 };

@@ -4,22 +4,42 @@ import math
 
 import numpy as np
 
+from gyroweave.case.effects import has_flow_shear
 from gyroweave.model.model import Model
 
 _FIELDS = ("phi", "A_parallel", "B_parallel")
-_COLLISIONS = {1: "Lorentz", 2: "Connor", 4: "Sugama", 5: "Lorentz with frozen fields"}
+_COLLISIONS = {
+    1: "Lorentz",
+    2: "Connor",
+    4: "Sugama",
+    5: "Lorentz with frozen fields",
+    6: "Landau",
+    7: "Galerkin Sugama",
+}
+_SURFACES = {1: "s-alpha", 2: "Miller", 3: "Fourier"}
+_ROTATION = {
+    1: "linear in the flow",
+    2: "sonic",
+    3: "centrifugal terms only",
+    4: "centrifugal trapping only",
+    5: "centrifugal drift only",
+}
 
 
 def describe_case(model: Model) -> dict[str, str]:
     case, grid, plasma, modes = model.case, model.grid, model.plasma, model.modes
     ky, kx = np.abs(modes.k_theta * plasma.rho), np.abs(modes.k_radial * plasma.rho)
     harmonics = f"{grid.n_toroidal} modes, ky rho up to" if ky.size > 1 else "one mode, ky rho ="
+    if case["ZF_TEST_MODE"]:
+        run = "zonal-flow test, ky rho = 0"
+    else:
+        run = f"{'nonlinear' if case.nonlinear else 'linear'}, {harmonics} {ky.max():.4g}"
     length, width = abs(modes.box_length / plasma.rho), 2 * math.pi / abs(case["KY"])
     fields = ", ".join(_FIELDS[: case.integer("N_FIELD")])
-    surface = "s-alpha" if case["EQUILIBRIUM_MODEL"] == 1 else "Miller"
+    surface = _SURFACES[case.integer("EQUILIBRIUM_MODEL")]
     collisions = _COLLISIONS[case.integer("COLLISION_MODEL")]
     return {
-        "run": f"{'nonlinear' if case.nonlinear else 'linear'}, {harmonics} {ky.max():.4g}",
+        "run": run,
         "grid": (
             f"{grid.n_radial} radial x {grid.n_toroidal} toroidal x {grid.n_theta} theta x "
             f"{grid.n_energy} energy x {grid.n_xi} pitch x {grid.n_species} species"
@@ -29,13 +49,26 @@ def describe_case(model: Model) -> dict[str, str]:
         "time": f"{case.steps:,} steps of {case['DELTA_T']:g}, a record every {case['PRINT_STEP']}",
         "surface": (
             f"{surface}, r/a = {case['RMIN']:g}, R/a = {case['RMAJ']:g}, q = {plasma.q:g}, "
-            f"s = {case['S']:g}, beta* = {plasma.beta_star:.4g}"
+            f"s = {case['S']:g}, beta* = {model.geometry.background.beta_star.sum():.4g}"
         ),
         "fields": f"{fields}; beta_e = {case['BETAE_UNIT']:g}",
         "electrons": "adiabatic" if case.adiabatic_electrons else "kinetic",
         "collisions": f"{collisions}, nu_ee = {case['NU_EE']:g}, Z_eff = {plasma.z_eff:.4g}",
+        **_flows(model),
+        **(case.units.describe() if case.units else {}),
         "sign": f"omega {'<' if plasma.ion_direction < 0 else '>'} 0 is the ion direction",
     }
+
+
+def _flows(model: Model) -> dict[str, str]:
+    case, lines = model.case, {}
+    if case["MACH"] or case["GAMMA_P"] or case["ROTATION_MODEL"] > 1:
+        terms = _ROTATION[case.integer("ROTATION_MODEL")]
+        lines["rotation"] = f"{terms}, Mach = {case['MACH']:.4g}, gamma_p = {case['GAMMA_P']:.4g}"
+    if has_flow_shear(case):
+        method = "discrete shifts" if case["SHEAR_METHOD"] == 1 else "wavenumber advection"
+        lines["flow shear"] = f"{method}, gamma_E = {case['GAMMA_E']:.4g}"
+    return lines
 
 
 def describe_species(model: Model) -> list[list[str]]:

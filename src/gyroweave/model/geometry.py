@@ -43,12 +43,14 @@ class Geometry:
         self.average_weight: Real = volume / volume.sum()
 
         speed, connection = plasma.thermal_speed, plasma.q * r0
-        self.streaming = np.outer(math.sqrt(2) / (connection * self.grid_metric), speed)
+        streaming = math.sqrt(2) / (connection * self.grid_metric)
+        self.streaming = np.outer(streaming, speed * plasma.stream_scale)
         mirror = -m.db_dtheta / (m.b * connection * m.g_theta * math.sqrt(2))
-        self.trapping = np.outer(mirror, speed)
+        self.trapping = np.outer(mirror, speed * plasma.trap_scale)
 
         def drift(shape: Real) -> Real:
-            return np.outer(plasma.rho * shape / (m.b * r0), plasma.temperature / plasma.charge)
+            strength = plasma.drift_scale * plasma.temperature / plasma.charge
+            return np.outer(plasma.rho * shape / (m.b * r0), strength)
 
         twist = m.integrated_shear * m.geodesic_curvature
         self.drift_radial = drift(-m.grad_r * m.geodesic_curvature)

@@ -30,6 +30,7 @@ def initial_plane(model: Model, plane: int) -> Real:
     h[0] = case["AMP0"] * rho * np.exp(-np.abs(modes.p) / modes.p.size)
     h[1:] = amplitude * rho / (1 if amplitude > 0 else modes.n[1:, None] ** 2)
     h[modes.filtered] = 0
+    h[modes.n < case["NL_MIN"]] = 0
     return h
 
 

@@ -15,6 +15,7 @@ from functools import reduce
 import numpy as np
 
 from gyroweave.case import Case
+from gyroweave.case.effects import has_collision_test
 from gyroweave.model.arrays import Real
 from gyroweave.model.geometry import Geometry
 from gyroweave.model.modes import Modes
@@ -71,7 +72,7 @@ class LinearTerms:
         # The spectral drifts get the damping that an upwind scheme of that order would have.
         n_toroidal, n_radial = modes.shape
         radial_phase = 2 * math.pi * (modes.p + case["PX0"]) / n_radial
-        up_radial = 0 if case["ZF_TEST_MODE"] else case["UP_RADIAL"]
+        up_radial = 0 if case["ZF_TEST_MODE"] or has_collision_test(case) else case["UP_RADIAL"]
         self.filter_radial: Real = (up_radial * n_radial / modes.box_length) * (
             filter_symbol(case.integer("NUP_RADIAL"), radial_phase)
         )

@@ -42,7 +42,8 @@ class Model:
         modes = self.modes
         scale = modes.k_theta_unit * self.plasma.rho * 2 * math.pi / modes.box_length
         zonal_scale = np.where(modes.n == 0, self.case["ZF_SCALE"], 1.0)
-        return np.asarray(scale * zonal_scale[:, None] * ~modes.filtered)
+        driven = ~modes.filtered & (modes.n >= self.case["NL_MIN"])[:, None]
+        return np.asarray(scale * zonal_scale[:, None] * driven)
 
     @property
     def adiabatic_response(self) -> float:

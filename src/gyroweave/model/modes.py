@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gyroweave.case import Case
+from gyroweave.case.effects import has_collision_test
 from gyroweave.model.arrays import Complex, Index, Mask, Real
 from gyroweave.model.plasma import Plasma
 
@@ -19,6 +20,8 @@ class Modes:
         self._zonal_test = case["ZF_TEST_MODE"] > 0
         if self._zonal_test:
             self.n, self.p = np.array([0]), np.arange(1, grid.n_radial + 1)
+        if has_collision_test(case):
+            self.p = np.arange(grid.n_radial)
         self.shape = (grid.n_toroidal, grid.n_radial)
         self.k_theta_unit = plasma.q / case["RMIN"]
         self.box_length = abs(case["BOX_SIZE"] / (case["S"] * self.k_theta_unit))

@@ -22,6 +22,12 @@ class Plasma:
         self.thermal_speed: Real = np.sqrt(self.temperature / self.mass)
         self.is_electron = self.charge < 0
 
+        # Artificial factors on the terms of one species, for probing their role.
+        chosen = np.arange(1, self.charge.size + 1) == case["SCALE_INDEX"]
+        self.stream_scale, self.trap_scale, self.drift_scale = (
+            np.where(chosen, case[f"SCALE_{term}"], 1.0) for term in ("STREAM", "TRAP", "DRIFT")
+        )
+
         def electrons(stem: str) -> float:
             if case.adiabatic_electrons:
                 return case[f"{stem}_AE"]

@@ -29,7 +29,7 @@ class Rotation:
         # The Coriolis drift is these times uξ, and the drive by sheared flow is v∥ m/T times this.
         linear = model <= 2
         coriolis = linear * -2 * math.sqrt(2) * omega * rho / m.b
-        momentum = mass_over_charge * plasma.thermal_speed
+        momentum = plasma.drift_scale * mass_over_charge * plasma.thermal_speed
         self.coriolis_radial = np.outer(coriolis * m.grad_r * m.coriolis_sine, momentum)
         self.coriolis_binormal = np.outer(
             coriolis * m.g_q * (m.coriolis_cosine + shear * m.coriolis_sine), momentum

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gyroweave.case import Case
+from gyroweave.case import Case, FourierShape
 from gyroweave.case.keys import COSINE_HARMONICS, SINE_HARMONICS
 from gyroweave.errors import InputError
 from gyroweave.model.arrays import Real
@@ -60,7 +60,10 @@ def make_surface(
     """`beta_star`, as cosine harmonics in θ, and `radius` replace the case's own."""
     if case["EQUILIBRIUM_MODEL"] == 1:
         return SAlphaSurface(case, plasma, beta_star, radius)
-    contour = _miller_contour(case, radius or case["RMIN"])
+    if case.fourier_shape is None:
+        contour = _miller_contour(case, radius or case["RMIN"])
+    else:
+        contour = _fourier_contour(case.fourier_shape)
     return ShapedSurface(case, plasma, contour, beta_star, radius)
 
 
@@ -149,6 +152,21 @@ def _miller_contour(case: Case, r: float) -> Contour:
     )
 
 
+def _fourier_contour(shape: FourierShape) -> Contour:
+    m = np.arange(len(shape.coefficients))
+    waves = np.exp(1j * np.outer(_FINE_THETA, m)) * np.where(m == 0, 0.5, 1)
+
+    def series(table: Real, derivatives: int = 0) -> Real:
+        """R and Z, from the columns R cos, R sin, Z cos and Z sin."""
+        return np.asarray(
+            (waves * (1j * m) ** derivatives @ (table[:, ::2] - 1j * table[:, 1::2])).real.T
+        )
+
+    (r, _), (r_t, z_t), (r_tt, z_tt) = (series(shape.coefficients, n) for n in range(3))
+    r_r, z_r = series(shape.derivatives)
+    return Contour(r=r, r_r=r_r, r_t=r_t, r_tt=r_tt, z_r=z_r, z_t=z_t, z_tt=z_tt)
+
+
 class ShapedSurface:
     """A local Grad–Shafranov equilibrium about any contour (Candy, PPCF 51, 105009, 2009)."""
 
@@ -165,10 +183,12 @@ class ShapedSurface:
         beta_star = np.cos(np.outer(_FINE_THETA, np.arange(harmonics.size))) @ harmonics
         jacobian = c.r * (c.r_r * c.z_t - c.r_t * c.z_r)
         if jacobian.min() <= 0:
+            advice = "bring SHIFT, DZMAG, S_KAPPA, S_DELTA, S_ZETA and the SHAPE_ keys closer to 0"
+            if case["PROFILE_MODEL"] == 2:
+                advice = "choose another RMIN, or smooth the shape in the profile files"
             raise InputError(
                 f"{case.source}: neighbouring flux surfaces cross near theta="
-                f"{_FINE_THETA[jacobian.argmin()]:.2f}; bring SHIFT, DZMAG, S_KAPPA, S_DELTA, "
-                "S_ZETA and the SHAPE_ keys closer to 0"
+                f"{_FINE_THETA[jacobian.argmin()]:.2f}; {advice}"
             )
         arc = np.hypot(c.r_t, c.z_t)
         grad_r = c.r * arc / jacobian

@@ -1,6 +1,7 @@
 """The files that describe a case, written at the start of each launch."""
 
 import math
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from gyroweave.case.keys import COSINE_HARMONICS, SINE_HARMONICS
 from gyroweave.model import Model
 from gyroweave.model.arrays import Real
 from gyroweave.model.linear import filter_symbol
+from gyroweave.model.streaming import stream_factors
 from gyroweave.storage.ballooning import ballooning_angle
 from gyroweave.storage.files import Precision, replace_file
 
@@ -54,7 +56,7 @@ def _grids(model: Model) -> str:
     n_toroidal, n_radial = modes.shape
     sizes = ("N_TOROIDAL", "N_SPECIES", "N_FIELD", "N_RADIAL", "N_THETA", "N_ENERGY", "N_XI")
     binormal_phase = math.pi * np.arange(n_toroidal) / n_toroidal
-    radial_phase = 2 * math.pi * modes.p[: n_radial // 2 * 2] / n_radial
+    radial_phase = 2 * math.pi * np.arange(-(n_radial // 2), n_radial // 2) / n_radial
     values: list[float | None] = [
         *(case.integer(name) for name in (*sizes, "BOX_SIZE")),
         modes.box_length / rho,
@@ -92,6 +94,11 @@ def _equilibrium(model: Model) -> str:
         *(plasma.charge, plasma.mass, plasma.density, plasma.temperature),
         *(plasma.density_gradient, plasma.temperature_gradient, plasma.collision_rate),
     ]
+    units = astuple(case.units) if case.units else (0.0,) * 10
+    curvature = [
+        *np.transpose([case.per_species("SDLNNDR"), case.per_species("SDLNTDR")]).ravel(),
+        case["SBETA"],
+    ]
     values = [
         *(case["RMIN"], case["RMAJ"], plasma.q),
         *(case[name] for name in shape),
@@ -100,10 +107,9 @@ def _equilibrium(model: Model) -> str:
         *(asymmetry * case[f"SHAPE_{s}COS{m}"] for m in COSINE_HARMONICS for s in ("", "S_")),
         *(plasma.rho, case["KY"], case["BETAE_UNIT"], model.geometry.background.beta_star.sum()),
         *(case[name] for name in ("LAMBDA_STAR", "GAMMA_E", "GAMMA_P", "MACH")),
-        *(0.0, 0.0, model.geometry.toroidal_field_at_centre),
-        *[0.0] * 8,  # physical units, which need experimental profiles
+        *(*units[:2], model.geometry.toroidal_field_at_centre, *units[2:]),
         *np.transpose(species).ravel(),
-        *[0.0] * (2 * model.grid.n_species + 1),  # profile curvature
+        *(value if case["GLOBAL_FLAG"] == 1 else 0.0 for value in curvature),
         plasma.z_eff,
     ]
     return Precision(case).column(values) + f"{case.integer('HIPREC_FLAG')}\n"
@@ -117,7 +123,11 @@ def _rotation(model: Model) -> str:
 
 def _geometry(model: Model) -> bytes:
     g, rotation, grid = model.geometry, model.rotation, model.grid
-    first_species = (g.streaming, g.trapping, g.drift_radial, g.drift_binormal, g.drift_pressure)
+    factor = stream_factors(model.case, model.modes.n)[0, 0]
+    first_species = (
+        *(factor * g.streaming, factor * g.trapping),
+        *(g.drift_radial, g.drift_binormal, g.drift_pressure),
+    )
     rows = [
         *(g.theta, g.metric.g_theta, g.metric.b),
         *(coefficient[:, 0] for coefficient in first_species),

@@ -1,20 +1,34 @@
-"""The step on one plane as a stored matrix for each mode: the twin and the fallback."""
+"""The step on one plane as a stored matrix for each mode: the twin and the fallback.
+
+It is also the only form of the Landau operator, whose field particles have full rank.
+"""
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from gyroweave.model.arrays import Complex, Real
+from gyroweave.model.arrays import Complex, Index, Real
 from gyroweave.model.collisions.operator import PlaneOperator
 from gyroweave.model.ranges import as_slice, within
+
+_CHUNK_ELEMENTS = 1 << 19
 
 
 def dense_matrices(operator: PlaneOperator, mode: int) -> tuple[Real, Real]:
     """τ𝒜 and ℱ at one mode."""
-    (u,), (v,) = operator.dense_low_rank(slice(mode, mode + 1))
-    u = u.T * operator.gain[mode] / operator.stiffness[mode]
+    (rate,), (field,) = _stacked_matrices(operator, np.array([mode]))
+    return rate, field
+
+
+def _stacked_matrices(operator: PlaneOperator, modes: Index) -> tuple[Real, Real]:
+    u, v = operator.dense_low_rank(modes)
+    u = u.swapaxes(1, 2) * (operator.gain[modes] / operator.stiffness[modes])[:, None]
     restoring, fields = slice(operator.n_restoring), slice(operator.n_restoring, None)
-    blocks = [a.matrix() - operator.s[mode] * np.diag(a.diffusion) for a in operator.species]
-    return block_diag(*blocks) + u[:, restoring] @ v[restoring], u[:, fields] @ v[fields]
+    rate, s = u[..., restoring] @ v[:, restoring], operator.s[modes]
+    for index, species in enumerate(operator.species):
+        own = slice(index * species.diffusion.size, (index + 1) * species.diffusion.size)
+        rate[:, own, own] += species.matrix() - s[:, None, None] * species.diffusion_matrix()
+    if operator.galerkin is not None and operator.galerkin.has_full_rank_part:
+        rate += operator.galerkin.full_rank_part(s)
+    return rate, u[..., fields] @ v[:, fields]
 
 
 class DensePropagator:
@@ -25,12 +39,15 @@ class DensePropagator:
         self.operator = operator
         self.modes = range(operator.s.size) if modes is None else modes
         size = operator.model.grid.n_velocity
-        self._matrices = np.zeros((len(self.modes), size, size))
-        for index in np.flatnonzero(operator.active[as_slice(self.modes)]).tolist():
-            rate, field = dense_matrices(operator, self.modes[index])
+        self.matrices = np.zeros((len(self.modes), size, size))  # from H to h⁺ − h
+        active = np.flatnonzero(operator.active[as_slice(self.modes)])
+        count = max(1, _CHUNK_ELEMENTS // size**2)
+        for first in range(0, active.size, count):
+            index = active[first : first + count]
+            rate, field = _stacked_matrices(operator, self.modes.start + index)
             half_step = np.linalg.solve(np.eye(size) - field - rate, rate)
             # Not (1 − ℱ) times the step, since ℱ is huge at small k⊥ and amplifies rounding.
-            self._matrices[index] = 2 * (rate + rate @ half_step)
+            self.matrices[index] = 2 * (rate + rate @ half_step)
 
     @staticmethod
     def memory_needed(operator: PlaneOperator) -> int:
@@ -38,6 +55,6 @@ class DensePropagator:
 
     def increment(self, big_h: Complex, modes: range | None = None) -> Complex:
         """h⁺ − h from H, both of shape (velocity, mode)."""
-        matrices = self._matrices if modes is None else self._matrices[within(modes, self.modes)]
+        matrices = self.matrices if modes is None else self.matrices[within(modes, self.modes)]
         change = matrices @ np.stack([big_h.real.T, big_h.imag.T], axis=-1)
         return np.asarray((change[..., 0] + 1j * change[..., 1]).T)

@@ -44,7 +44,7 @@ class FactoredPropagator:
         """h⁺ − h from H, both of shape (velocity, mode), with the amplitudes given or found."""
         operator = self.operator
         modes = range(operator.s.size) if modes is None else modes
-        fixed = not operator.shape.size and not any(a.diffusion.any() for a in operator.species)
+        fixed = not operator.shape.size and not any(a.depends_on_s for a in operator.species)
         change = np.empty_like(big_h)
         for chunk, columns in self._chunks(modes):
             parts = _split(big_h[:, columns])
@@ -62,6 +62,8 @@ class FactoredPropagator:
         """How far a step on random data misses its equations, at the extremes of k⊥."""
         operator = self.operator
         active = np.flatnonzero(operator.active)
+        if not active.size:
+            return 0.0
         modes = active[[operator.s[active].argmin(), operator.s[active].argmax()]]
         big_h = np.random.default_rng(0).standard_normal((2, 1, operator.model.grid.n_velocity))
         closure = self.closure[modes] if "closure" in vars(self) else self._closure(modes)
@@ -118,6 +120,10 @@ class FactoredPropagator:
         system = operator.stiffness[modes, :, None] * identity
         for species, resolvent in enumerate(self.resolvents):
             columns, u, rows, v = operator.low_rank(shapes, species)
+            if operator.has_stored_vectors:
+                more_columns, more_u, more_rows, more_v = operator.stored_vectors(modes, species)
+                columns, rows = np.append(columns, more_columns), np.append(rows, more_rows)
+                u, v = np.append(u, more_u, axis=1), np.append(v, more_v, axis=1)
             response = v @ resolvent.apply(s, u).swapaxes(1, 2)
             system[:, rows[:, None], columns] -= gain[:, rows, None] * response
         system[~operator.active[modes]] = identity

@@ -18,29 +18,17 @@ from threading import Lock
 import numpy as np
 
 from gyroweave.errors import InputError
-from gyroweave.model.arrays import Real
+from gyroweave.model.arrays import Index, Real
 from gyroweave.model.collisions import landau
 from gyroweave.model.collisions.harmonics import RingHarmonics, pitch_polynomials, terms_needed
+from gyroweave.model.collisions.rates import LANDAU
+from gyroweave.model.collisions.species import Product
 from gyroweave.model.model import Model
-
-LANDAU, GALERKIN_SUGAMA = 6, 7
 
 # The largest Bessel arguments. Set-up takes minutes at these, and grows as a high power of them.
 MAX_REACH_OF_SUM, MAX_REACH_OF_RESTORING = 200, 2000
 
 _RESTORED_HARMONICS = ((0, 0), (1, 0), (1, 1))  # (L, m)
-
-
-@dataclass(frozen=True)
-class Product:
-    """The term `speed` ⊗ `pitch`, times −s if it is part of the classical diffusion."""
-
-    speed: Real  # (energy, energy)
-    pitch: Real  # (pitch, pitch)
-    diffusive: bool = False
-
-    def matrix(self) -> Real:
-        return np.kron(self.speed, self.pitch)
 
 
 @dataclass(frozen=True)
@@ -53,14 +41,15 @@ class _Tables:
 
 
 class GalerkinCollisions:
-    """Making it is cheap. The tables are computed when they are first needed."""
+    """τ𝒞, where τ = Δt/2. Making it is cheap, since the tables wait until they are needed."""
 
     def __init__(self, model: Model) -> None:
         case, plasma, velocity, grid = model.case, model.plasma, model.velocity, model.grid
         self._model = model
         self._size = grid.n_energy * grid.n_xi
         strength = plasma.charge**2 * plasma.density
-        self._rate: Real = np.outer(plasma.collision_rate / strength, strength)
+        tau = case["DELTA_T"] / 2
+        self._rate: Real = tau * np.outer(plasma.collision_rate / strength, strength)
 
         def orders(name: str) -> float:
             """How many Legendre orders are kept."""
@@ -74,12 +63,12 @@ class GalerkinCollisions:
         self._restored = [h for h in _RESTORED_HARMONICS if h[0] < field and not is_landau]
         self._pairs = list(product(range(grid.n_species), repeat=2))
         self._summed_pairs = [pair for pair in self._pairs if self._summed_orders(*pair)]
-        # For each restoring amplitude: who receives it, who feeds it, and whether it has a factor s.
+        # For each restoring amplitude: who receives it, who feeds it, and if it has a factor s.
         terms = [(a, b, m) for a, b in self._pairs for _, m in self._restored]
         self.receiver, self.donor, self.grows_with_s = np.reshape(terms, (-1, 3)).astype(int).T
 
         largest = max(np.abs(model.gyroaverage.wavenumber(j)).max() for j in range(grid.n_theta))
-        self._largest_wavenumber = float(largest)
+        self._largest_wavenumber = float(largest) or 1.0
         self._gyration = math.sqrt(2) * model.gyroaverage.gyroradius
         self._reach: Real = np.abs(self._gyration) * velocity.top_speed * largest
         self._require_modest_reach()
@@ -96,10 +85,10 @@ class GalerkinCollisions:
         restoring = 2 * self.donor.size * self._restoring_points if self._restored else 0
         return 8 * self._size * (summed + restoring)
 
-    def test_particles(self, species: int) -> list[Product]:
+    def test_particles(self, species: int) -> tuple[Product, ...]:
         """The part that has a closed form, for one species."""
         if not self._closed_form:
-            return []
+            return ()
         velocity, n_xi = self._model.velocity, self._model.grid.n_xi
         basis = landau.SpeedBasis(velocity.speed.size, velocity.top_speed)
         to_grid, from_grid = self._speed_maps(basis)
@@ -113,17 +102,22 @@ class GalerkinCollisions:
         to_pitch, from_pitch = self._pitch_maps()
         xi_squared = to_pitch @ (polynomials.T * weight * xi**2) @ polynomials @ from_pitch
         scale, identity = self._gyration[species] ** 2 / 4, np.eye(n_xi)
-        return [
+        return (
             Product(speed, identity),
             Product(deflection / 2, velocity.lorentz),
             Product(scale * (transverse + parallel), identity, diffusive=True),
             Product(scale * (transverse - parallel), xi_squared, diffusive=True),
-        ]
+        )
 
-    def restoring(self, s: Real) -> tuple[Real, Real]:
-        """Columns on the receivers and rows on the donors: (mode, amplitude, energy · pitch)."""
+    def restoring(self, s: Real, species: int) -> tuple[Index, Real, Index, Real]:
+        """The amplitudes that a species receives, their columns, those it feeds, and their rows.
+
+        Columns and rows have the shape (mode, amplitude, energy · pitch).
+        """
         tables = self._tables()
-        return self._interpolate(tables.columns, s), self._interpolate(tables.rows, s)
+        received, fed = (np.flatnonzero(each == species) for each in (self.receiver, self.donor))
+        columns = self._interpolate(tables.columns[:, received], s)
+        return received, columns, fed, self._interpolate(tables.rows[:, fed], s)
 
     def full_rank_part(self, s: Real) -> Real:
         """(mode, velocity, velocity)."""
@@ -156,7 +150,9 @@ class GalerkinCollisions:
         return terms_needed(self._reach.max()) // 2 + 2
 
     def _wavenumbers(self, points: int) -> Real:
-        return np.asarray(self._largest_wavenumber * np.sqrt((landau.chebyshev_points(points) + 1) / 2))
+        return np.asarray(
+            self._largest_wavenumber * np.sqrt((landau.chebyshev_points(points) + 1) / 2)
+        )
 
     def _interpolate(self, table: Real, s: Real) -> Real:
         weights = landau.cardinal_functions(len(table), 2 * s / self._largest_wavenumber**2 - 1)
@@ -243,7 +239,9 @@ class GalerkinCollisions:
         wavenumbers = self._wavenumbers(self._restoring_points)
         shape = (wavenumbers.size, n_species, n_species, len(self._restored), self._size)
         columns, rows = np.empty(shape), np.empty(shape)
-        content = plasma.density * np.array([plasma.temperature, plasma.mass * plasma.thermal_speed])
+        content = plasma.density * np.array(
+            [plasma.temperature, plasma.mass * plasma.thermal_speed]
+        )
         to_pitch, from_pitch = self._pitch_maps()
         for a in range(n_species):
             basis = self._basis(a)
@@ -268,10 +266,12 @@ class GalerkinCollisions:
 
 
 def _sum_of_harmonics(operator: Real, tests: Real, trials: Real) -> Real:
-    """(node, polynomial, node, polynomial), from harmonics of the shape (L, m, node, polynomial)."""
+    """(node, polynomial, node, polynomial), from harmonics of shape (L, m, node, polynomial)."""
     total = np.zeros((*tests.shape[2:], *trials.shape[2:]))
     for order, matrix in enumerate(operator):
-        left, right = (x[order, : order // 2 + 1].reshape(order // 2 + 1, -1) for x in (tests, trials))
+        left, right = (
+            x[order, : order // 2 + 1].reshape(order // 2 + 1, -1) for x in (tests, trials)
+        )
         overlap = (left.T @ right).reshape(len(matrix), tests.shape[-1], -1)
         overlap *= np.repeat(matrix, trials.shape[-1], axis=1)[:, None]
         total += overlap.reshape(total.shape)

@@ -2,13 +2,22 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
 from gyroweave.model.arrays import Index, Mask, Real
-from gyroweave.model.collisions.rates import CONNOR, FROZEN_LORENTZ, SUGAMA, CollisionRates
+from gyroweave.model.collisions.galerkin import GalerkinCollisions
+from gyroweave.model.collisions.rates import (
+    CONNOR,
+    FROZEN_LORENTZ,
+    GALERKIN_MODELS,
+    SUGAMA,
+    CollisionRates,
+)
+from gyroweave.model.collisions.species import Product
+from gyroweave.model.collisions.species import SpeciesOperator as SpeciesOperator
 from gyroweave.model.gyroaverage import A_PARALLEL, B_PARALLEL, PHI, Bessel
 from gyroweave.model.model import Model
 from gyroweave.model.streaming import stream_factors
@@ -36,37 +45,6 @@ class Amplitude:
 
 
 @dataclass(frozen=True)
-class SpeciesOperator:
-    """τ(A − s𝒟) of one species on one plane."""
-
-    pitch: Real  # (energy, pitch, pitch): scattering and trapping at each speed
-    speed: Real  # (energy, energy): diffusion in speed, the same at each pitch
-    diffusion: Real  # (energy · pitch): the diagonal τ𝒟
-
-    @property
-    def needs_whole_species(self) -> bool:
-        """Whether its resolvent is more than a fixed block for each speed."""
-        return bool(self.diffusion.any() or self.speed.any())
-
-    def on_speeds(self, energies: slice) -> "SpeciesOperator":
-        diffusion = self.diffusion.reshape(self.pitch.shape[:2])[energies].ravel()
-        speed = self.speed[energies, energies].copy()
-        return SpeciesOperator(self.pitch[energies], speed, diffusion)
-
-    def matrix(self) -> Real:
-        """τA."""
-        n_energy, n_xi, _ = self.pitch.shape
-        full = np.kron(self.speed, np.eye(n_xi))
-        speeds = np.arange(n_energy)
-        full.reshape(n_energy, n_xi, n_energy, n_xi)[speeds, :, speeds] += self.pitch
-        return np.asarray(full)
-
-    def apply(self, s: Real, x: Real) -> Real:
-        """For x of shape (mode, column, energy · pitch), and s of shape (mode)."""
-        return x @ self.matrix().T - s[:, None, None] * self.diffusion * x
-
-
-@dataclass(frozen=True)
 class PlaneOperator:
     """τ𝒜 + ℱ = ⊕ species + U diag(gain/stiffness) Vᵀ, on all modes of one plane."""
 
@@ -81,6 +59,22 @@ class PlaneOperator:
     n_restoring: int
     gain: Real  # (mode, amplitude), like the stiffness
     stiffness: Real
+    galerkin: GalerkinCollisions | None = None  # has the terms that are no profile times a shape
+
+    @property
+    def has_stored_vectors(self) -> bool:
+        """Whether the restoring terms are those of `stored_vectors`, with profiles of zeros."""
+        return self.galerkin is not None and self.galerkin.donor.size > 0
+
+    def stored_vectors(self, modes: slice | Index, species: int) -> tuple[Index, Real, Index, Real]:
+        """As `low_rank`, for the amplitudes that have no profile."""
+        if self.galerkin is not None:
+            return self.galerkin.restoring(self.s[modes], species)
+        none = (
+            np.empty(0, dtype=np.int64),
+            np.empty((self.s[modes].size, 0, self.model.velocity.weight.size)),
+        )
+        return *none, *none
 
     def shapes(self, modes: slice | Index) -> Real:
         """(mode, shape, species, energy, pitch)."""
@@ -93,7 +87,7 @@ class PlaneOperator:
     def low_rank(self, shapes: Real, species: int) -> tuple[Index, Real, Index, Real]:
         """The amplitudes that one species receives, its part of U, those it feeds, and its V.
 
-        U and V have the shape (mode, amplitude, energy · pitch).
+        U and V have the shape (mode, amplitude, energy · pitch). `stored_vectors` has the rest.
         """
 
         def expand(profiles: Real, pitch_weight: Real | float) -> tuple[Index, Real]:
@@ -109,7 +103,13 @@ class PlaneOperator:
         shapes = self.shapes(modes)[:, self.shape]
         flat = (len(shapes), self.shape.size, self.model.grid.n_velocity)
         row = self.row[..., None] * self.model.velocity.pitch_weight
-        return (shapes * self.column[..., None]).reshape(flat), (shapes * row).reshape(flat)
+        u, v = (shapes * self.column[..., None]).reshape(flat), (shapes * row).reshape(flat)
+        size = self.model.velocity.weight.size
+        for a in range(len(self.species) * self.has_stored_vectors):
+            own = slice(a * size, (a + 1) * size)
+            received, columns, fed, rows = self.stored_vectors(modes, a)
+            u[:, received, own], v[:, fed, own] = columns, rows
+        return u, v
 
 
 class CollisionOperator:
@@ -123,19 +123,28 @@ class CollisionOperator:
         self._implicit_trapping = case["EXPLICIT_TRAP_FLAG"] == 0
         self._kind = case.integer("COLLISION_MODEL")
         self._tau = case["DELTA_T"] / 2
-        self._rates = rates = CollisionRates(model)
         self._feels_gyroradius = self._kind == SUGAMA and case["COLLISION_KPERP"] == 1
         self._coupled_fields = self._kind != FROZEN_LORENTZ and case["COLLISION_FIELD_MODEL"] == 1
 
+        # The Galerkin models have no rates on the grid, and bring all of their terms themselves.
+        self._rates = rates = CollisionRates(model)
+        self._galerkin = GalerkinCollisions(model) if self._kind in GALERKIN_MODELS else None
+        self._products = [
+            self._galerkin.test_particles(a) if self._galerkin else ()
+            for a in range(model.grid.n_species)
+        ]
         deflection = rates.deflection.sum(axis=1)[..., None]
         parallel = rates.parallel_diffusion.sum(axis=1)[..., None]
-        self._scattering = self._tau * deflection[..., None] / 2 * velocity.lorentz
         self.speed_diffusion: Real = self._tau * rates.energy_diffusion.sum(axis=1)
         xi_squared = velocity.pitch**2
         classical = deflection * (1 + xi_squared) + parallel * (1 - xi_squared)
         scale = np.outer(model.gyroaverage.gyroradius**2, velocity.energy)[..., None] / 2
         self.classical_diffusion: Real = self._feels_gyroradius * self._tau * scale * classical
-        self._restoring = [*self._momentum_restoring(), *self._energy_restoring()]
+        self._restoring = [
+            *self._momentum_restoring(),
+            *self._energy_restoring(),
+            *self._stored_amplitudes(),
+        ]
 
     @property
     def rank(self) -> int:
@@ -144,43 +153,93 @@ class CollisionOperator:
     @property
     def dense(self) -> bool:
         """Whether the step has no factored form, so that every plane needs a stored matrix."""
-        return False
+        return self._galerkin is not None and self._galerkin.has_full_rank_part
 
     @property
     def needs_whole_species(self) -> bool:
         """Whether the implicit step couples the speeds of a species, on any plane."""
-        return bool(self.speed_diffusion.any() or self.classical_diffusion.any())
+        return bool(
+            self.speed_diffusion.any()
+            or self.classical_diffusion.any()
+            or (self._galerkin and self.model.case["NU_EE"])
+            or (self._implicit_trapping and self.trapping_needs_whole_species)
+        )
 
     @property
     def trapping_needs_whole_species(self) -> bool:
-        """The same for the mirror force alone."""
-        return False
+        """The same for trapping alone."""
+        return self.model.rotation.traps
+
+    @property
+    def bytes_per_point(self) -> int:
+        """What the propagators of all species store for each (θ, n, p)."""
+        grid = self.model.grid
+        if self.dense:
+            return 8 * grid.n_velocity**2
+        stored = 2 * self._galerkin.donor.size if self._galerkin else 0
+        return 8 * (self.rank**2 + 2 + stored * grid.n_energy * grid.n_xi)
+
+    @property
+    def bytes_per_plane(self) -> int:
+        """What they store besides, for each θ."""
+        if self.dense:
+            return 0
+        grid, plane = self.model.grid, int(np.abs(self.model.rotation.trapping[:, 0]).argmax())
+        matrices = sum(
+            3 if species.depends_on_s else species.needs_whole_species
+            for species in self._species_on_plane(plane)
+        )
+        return 8 * (matrices * (grid.n_energy * grid.n_xi) ** 2 + 2 * grid.n_velocity * grid.n_xi)
+
+    @property
+    def table_bytes(self) -> int:
+        """What each process holds once, to make the propagators from."""
+        return self._galerkin.table_bytes if self._galerkin else 0
 
     def trapping(self, plane: int, tau: float) -> list[SpeciesOperator]:
-        """τ times the mirror force."""
-        grid, velocity = self.model.grid, self.model.velocity
-        mirror = (1 - velocity.pitch[:, None] ** 2) * velocity.d_pitch
-        mirror = -tau * velocity.speed[:, None, None] * mirror
+        """τ times the forces along the field: the mirror force, and that of sonic rotation."""
+        model, grid, velocity = self.model, self.model.grid, self.model.velocity
+        turning = -tau * (1 - velocity.pitch[:, None] ** 2) * velocity.d_pitch
+        speed = velocity.speed[:, None, None]
+        speeding = -tau * velocity.d_speed
+        if model.case["E_FIX"] in (2, 3):
+            speeding[-1] = 0
         return [
             SpeciesOperator(
-                pitch=rate * mirror,
+                pitch=(mirror * speed + force / speed) * turning,
                 speed=np.zeros((grid.n_energy, grid.n_energy)),
                 diffusion=np.zeros(grid.n_energy * grid.n_xi),
+                products=(Product(force * speeding, np.diag(velocity.pitch)),)
+                if tau and force
+                else (),
             )
-            for rate in self._stream_factor * self.model.geometry.trapping[plane]
+            for mirror, force in zip(
+                self._stream_factor * model.geometry.trapping[plane],
+                model.rotation.trapping[plane],
+                strict=True,
+            )
+        ]
+
+    def _density_ratio(self, plane: int) -> Real:
+        return np.asarray(self.model.local_density[plane] / self.model.plasma.density)
+
+    def _species_on_plane(self, plane: int) -> list[SpeciesOperator]:
+        """Particles scatter on the local densities, but diffuse classically as at θ = 0."""
+        weight = self._tau * self._density_ratio(plane)
+        deflection = (weight @ self._rates.deflection)[..., None, None]
+        speed = np.einsum("b,abkl->akl", weight, self._rates.energy_diffusion)
+        return [
+            SpeciesOperator(
+                pitch=deflection[a] / 2 * self.model.velocity.lorentz + trapping.pitch,
+                speed=speed[a],
+                diffusion=self.classical_diffusion[a].ravel(),
+                products=(*self._products[a], *trapping.products),
+            )
+            for a, trapping in enumerate(self.trapping(plane, self._implicit_trapping * self._tau))
         ]
 
     def on_plane(self, plane: int) -> PlaneOperator:
         model, grid = self.model, self.model.grid
-        species = [
-            replace(
-                trapping,
-                pitch=self._scattering[a] + trapping.pitch,
-                speed=self.speed_diffusion[a],
-                diffusion=self.classical_diffusion[a].ravel(),
-            )
-            for a, trapping in enumerate(self.trapping(plane, self._implicit_trapping * self._tau))
-        ]
         amplitudes = [*self._restoring, *self._field_amplitudes(plane)]
         shape = np.array([amplitude.shape for amplitude in amplitudes], dtype=np.int64)
         s = model.gyroaverage.wavenumber(plane) ** 2
@@ -198,18 +257,20 @@ class CollisionOperator:
             stiffness[coupled, fields] = self._field_stiffness(plane)[coupled]
 
         profiles = (len(amplitudes), grid.n_species, grid.n_energy)
+        rows = np.reshape([amplitude.row for amplitude in amplitudes], profiles)
         return PlaneOperator(
             model=model,
             plane=plane,
-            species=species,
+            species=self._species_on_plane(plane),
             s=s,
             active=active,
             shape=shape,
             column=np.reshape([amplitude.column for amplitude in amplitudes], profiles),
-            row=np.reshape([amplitude.row for amplitude in amplitudes], profiles),
+            row=rows * self._density_ratio(plane)[:, None],
             n_restoring=len(self._restoring),
             gain=gain,
             stiffness=stiffness,
+            galerkin=self._galerkin,
         )
 
     def _field_amplitudes(self, plane: int) -> Iterator[Amplitude]:
@@ -225,8 +286,9 @@ class CollisionOperator:
         """(mode, field): the d_f."""
         model, plasma = self.model, self.model.plasma
         stiffness = np.empty((model.grid.n_modes, model.gyroaverage.n_field))
-        boltzmann = (plasma.charge * plasma.charge_over_temperature) @ plasma.density
-        stiffness[:, PHI] = model.debye_shielding(plane) + boltzmann + model.adiabatic_response
+        boltzmann = (plasma.charge * plasma.charge_over_temperature) @ model.local_density[plane]
+        boltzmann += model.local_adiabatic_response[plane]
+        stiffness[:, PHI] = model.debye_shielding(plane) + boltzmann
         if model.gyroaverage.n_field > A_PARALLEL:
             stiffness[:, A_PARALLEL] = -model.ampere_operator(plane)
         if model.gyroaverage.n_field > B_PARALLEL:
@@ -269,6 +331,12 @@ class CollisionOperator:
         for a, b in np.argwhere(np.abs(plasma.density[:, None] * norm) > _EPSILON):
             column = -pressure[b] / pressure[a] * response[a, b] / norm[a, b]
             yield from self._pair(shape, a, column, b, loss[b, a])
+
+    def _stored_amplitudes(self) -> Iterator[Amplitude]:
+        """Of the shapes, only their gain matters."""
+        zeros = np.zeros((self.model.grid.n_species, self.model.grid.n_energy))
+        for grows in self._galerkin.grows_with_s if self._galerkin else ():
+            yield Amplitude(Shape.PERPENDICULAR_DISC if grows else Shape.RING, zeros, zeros)
 
     def _pair(self, shape: Shape, a: int, column: Real, b: int, row: Real) -> Iterator[Amplitude]:
         """The amplitude from species b to a, unless b does not collide."""

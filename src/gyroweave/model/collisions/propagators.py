@@ -33,6 +33,8 @@ def factor_planes(
 
     The propagators are handed over as they are made, so that they are never all held twice.
     """
+    if collisions.dense:
+        return [collisions.on_plane(plane) for plane in planes]
     n_theta = collisions.model.grid.n_theta
     mirror_pairs: dict[int, list[int]] = {}
     for plane in planes:

@@ -9,11 +9,15 @@ from gyroweave.model.arrays import Real
 from gyroweave.model.model import Model
 
 LORENTZ, CONNOR, SUGAMA, FROZEN_LORENTZ = 1, 2, 4, 5
+GALERKIN_MODELS = LANDAU, GALERKIN_SUGAMA = 6, 7
 _EPSILON = float(np.finfo(float).eps)
 
 
 class CollisionRates:
-    """Index [a, b] is species a scattering on the background of species b."""
+    """Index [a, b] is species a scattering on the background of species b.
+
+    All are zero in the Galerkin models, which do not collocate.
+    """
 
     def __init__(self, model: Model) -> None:
         case, plasma, velocity = model.case, model.plasma, model.velocity
@@ -26,13 +30,15 @@ class CollisionRates:
         rate = plasma.collision_rate[:, None, None] / ratio(plasma.charge**2 * plasma.density)
         if kind in (LORENTZ, FROZEN_LORENTZ) or case["COLLISION_ION_MODEL"] == 1:
             rate = rate * plasma.is_electron[:, None, None]
+        if kind in GALERKIN_MODELS:
+            rate = np.zeros_like(rate)
         y = u * ratio(plasma.thermal_speed)
         # Chandrasekhar's function. The textbook difference loses digits for heavy on light.
         chandrasekhar = special.gammainc(1.5, y**2) / (2 * y**2)
         maxwellian_background = rate * (special.erf(y) - chandrasekhar) / u**3
         fixed_background = rate / u**3
 
-        if kind == SUGAMA:
+        if kind in (SUGAMA, *GALERKIN_MODELS):
             deflection = maxwellian_background
         elif kind == CONNOR:
             friction = 4 / (3 * math.sqrt(math.pi)) * rate * ratio(plasma.temperature) ** 1.5

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from gyroweave.model.arrays import Index, Real
-from gyroweave.model.collisions.operator import SpeciesOperator
+from gyroweave.model.collisions.species import SpeciesOperator
 from gyroweave.model.ranges import as_slice
 
 TARGET_ERROR = 1e-12
@@ -96,12 +96,15 @@ def factorise(operator: SpeciesOperator, weight: Real) -> Resolvent:
         return Resolvent(Method.BLOCKS, operator, _left_inverse(blocks))
     system = np.eye(weight.size) - operator.matrix()
     inverse = _left_inverse(system)
-    if not operator.diffusion.any():
+    if not operator.depends_on_s:
         return Resolvent(Method.DIRECT, operator, inverse[None])
 
     # With this scaling the collisional part is symmetric, which keeps X well conditioned.
-    scale = np.sqrt(weight.ravel() * operator.diffusion)
-    values, vectors = np.linalg.eig(scale[:, None] * inverse * (operator.diffusion / scale))
+    if operator.diffusion.any():
+        scale, diffused = np.sqrt(weight.ravel() * operator.diffusion), inverse * operator.diffusion
+    else:
+        scale, diffused = np.sqrt(weight.ravel()), inverse @ operator.diffusion_matrix()
+    values, vectors = np.linalg.eig(scale[:, None] * diffused / scale)
     x = np.where(values.imag < 0, -vectors.imag, vectors.real)
     y = np.linalg.solve(system.T, (_left_inverse(x) * scale).T).T
     eigenvalues = np.array([values.real, values.imag])
@@ -138,7 +141,7 @@ def choose_tier(resolvent: Resolvent, largest_s: float) -> tuple[Resolvent, floa
     size = operator.diffusion.size
     s = np.array([0, largest_s / 100, largest_s])
     probes = np.random.default_rng(0).standard_normal((s.size, _PROBES, size))
-    systems = np.eye(size) - operator.matrix() + s[:, None, None] * np.diag(operator.diffusion)
+    systems = np.eye(size) - operator.matrix() + s[:, None, None] * operator.diffusion_matrix()
     exact = np.linalg.solve(systems, probes.swapaxes(1, 2)).swapaxes(1, 2)
 
     results = []

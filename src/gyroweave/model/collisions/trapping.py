@@ -1,4 +1,4 @@
-"""The mirror force as an explicit term, in the form that colliders apply."""
+"""Trapping as an explicit term, in the form that colliders apply."""
 
 import numpy as np
 
