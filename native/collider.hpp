@@ -15,6 +15,7 @@ class Collider {
 
     void set_plane(Index plane, nb::handle factors) {
         require(plane >= 0 && plane < block_.planes, "no such plane");
+        if (nb::hasattr(factors, "matrices")) return set_dense_plane(plane, factors);
         std::vector<Resolvent> resolvents;
         for (const Share& share : scope_.shares) {
             resolvents.push_back(read_resolvent(factors.attr("resolvents")[resolvents.size()],
@@ -26,21 +27,23 @@ class Collider {
         require(rank_.value_or(rank) == rank, "the planes differ in their amplitudes");
         rank_ = rank;
         const Index profiles = rank * block_.n_species * scope_.n_energy, modes = scope_.modes;
-        const LowRankData data{
-            rank,
-            terms.integer("n_restoring"),
-            terms.array<Index, Index>("shape", rank),
-            terms.array<Real>("column", profiles),
-            terms.array<Real>("row", profiles),
-            terms.array<Real>("closure", scope_.closed ? modes * rank * rank : 0),
-            terms.array<Real>("s", modes),
-            terms.array<bool, bool>("active", modes)};
+        LowRankData data{rank,
+                         terms.integer("n_restoring"),
+                         terms.array<Index, Index>("shape", rank),
+                         terms.array<Real>("column", profiles),
+                         terms.array<Real>("row", profiles),
+                         terms.array<Real>("closure", scope_.closed ? modes * rank * rank : 0),
+                         terms.array<Real>("s", modes),
+                         terms.array<bool, bool>("active", modes),
+                         read_stored(factors.attr("stored_columns"), rank),
+                         read_stored(factors.attr("stored_rows"), rank)};
         const nb::gil_scoped_release unlocked;
-        collisions_.set_plane(plane, std::move(resolvents), data);
+        collisions_.set_plane(plane, std::move(resolvents), std::move(data));
     }
 
     void moments(ComplexArray out, Array<Real> h, ComplexArray fields) {
         if (rank_.value_or(0) == 0) return;
+        require(!has_dense_plane_, "a dense step has no moments");
         const CollisionArguments arguments{.state = state_view(block_, h),
                                            .fields = field_view(block_, fields),
                                            .moments = per_amplitude(out)};
@@ -63,6 +66,35 @@ class Collider {
     }
 
   private:
+    Index species_size() const { return scope_.n_energy * 2 * std::ssize(scope_.pitch); }
+
+    void set_dense_plane(Index plane, nb::handle tables) {
+        require(scope_.closed, "a dense step needs all velocities");
+        has_dense_plane_ = true;
+        const Index size = block_.n_species * species_size();
+        Attributes dense(tables);
+        const Real* const matrices = dense.array<Real>("matrices", scope_.modes * size * size);
+        const nb::gil_scoped_release unlocked;
+        collisions_.set_plane(plane, matrices);
+    }
+
+    std::vector<StoredVectors> read_stored(nb::object by_share, Index rank) const {
+        std::vector<StoredVectors> stored;
+        for (const nb::handle object : by_share) {
+            Attributes vectors(object);
+            const Index count = vectors.length("amplitudes");
+            const std::span amplitudes(vectors.array<Index, Index>("amplitudes", count), count);
+            require(std::ranges::all_of(amplitudes, [&](Index i) { return i >= 0 && i < rank; }),
+                    "no such amplitudes");
+            const Real* const values =
+                vectors.array<Real>("values", scope_.modes * count * species_size());
+            stored.emplace_back(amplitudes, values, species_size(), scope_.first_mode % kLanes,
+                                scope_.modes);
+        }
+        require(stored.empty() || stored.size() == scope_.shares.size(), "vectors are missing");
+        return stored;
+    }
+
     static Scope read_scope(const Block& block, nb::handle object) {
         Attributes scope(object);
         const Index half = scope.length("pitch"), count = scope.length("shares") / 4;
@@ -91,6 +123,7 @@ class Collider {
     Scope scope_;
     Collisions collisions_;
     std::optional<Index> rank_;
+    bool has_dense_plane_ = false;
 };
 
 }  // namespace gyroweave::inline GYROWEAVE_ISA

@@ -25,6 +25,8 @@ struct Collisions::Plane {
     std::vector<std::vector<Entry>> columns, rows;  // [species, energy]
     std::vector<Vec> s, twice_if_active;            // [tile]
     std::vector<Vec> closure;                       // [tile][amplitude][amplitude]
+    std::vector<StoredVectors> stored_columns, stored_rows;
+    std::optional<StoredMatrices> dense;  // instead of all the rest
 };
 
 class Collisions::Tile {
@@ -38,7 +40,7 @@ class Collisions::Tile {
           big_h_(size_ + 1),
           solution_(size_ + 1),
           sources_(scope_.shares.size() * size_),
-          scratch_(Resolvent::kScratchVectors * size_),
+          scratch_(std::max(Resolvent::kScratchVectors, std::ssize(scope_.shares)) * size_),
           ring_(block_.groups * kLanes),
           disc_(ring_.size()),
           moments_(max_rank(block_)),
@@ -47,6 +49,7 @@ class Collisions::Tile {
     template <int NField>
     void advance(const CollisionArguments& arguments, Index plane, Index tile) {
         const Plane& data = *owner_.planes_[plane];
+        if (data.dense) return advance_dense<NField>(arguments, plane, tile);
         const Vec s = data.s[tile], factor = arguments.weight * data.twice_if_active[tile];
         const Index first = (owner_.first_tile_ + tile) * kLanes;
         const Index shares = std::ssize(scope_.shares);
@@ -59,7 +62,7 @@ class Collisions::Tile {
                 resolvent.resolve(solution_.data(), big_h_.data(), s, scratch_.data());
                 for (Index i = 0; i < resolvent.size(); ++i) solution_[i] -= big_h_[i];
             } else {
-                resolvent.scatter(source(a), big_h_.data(), s);
+                resolvent.scatter(source(a), big_h_.data(), s, scratch_.data());
                 if (!arguments.amplitudes)
                     resolvent.resolve(solution_.data(), source(a), s, scratch_.data());
             }
@@ -68,7 +71,11 @@ class Collisions::Tile {
                 continue;
             }
             load_bessel(plane, share, first);
-            if (!arguments.amplitudes) add_moments(data, share);
+            if (arguments.amplitudes) continue;
+            add_moments(data, share);
+            if (!data.stored_rows.empty())
+                data.stored_rows[a].add_moments(moments_.data(), solution_.data(), big_h_.data(),
+                                                tile);
         }
         if (data.rank == 0) return;
 
@@ -89,6 +96,8 @@ class Collisions::Tile {
         for (Index a = 0; a < shares; ++a) {
             const Share& share = scope_.shares[a];
             add_columns(source(a), data, share, 0, +1);
+            if (!data.stored_columns.empty())
+                data.stored_columns[a].add_columns(source(a), amplitudes_.data(), tile);
             data.resolvents[a].resolve(solution_.data(), source(a), s, scratch_.data());
             add_columns(solution_.data(), data, share, data.n_restoring, -1);
             add_solution(arguments.out, plane, share, first, factor);
@@ -96,6 +105,20 @@ class Collisions::Tile {
     }
 
   private:
+    template <int NField>
+    void advance_dense(const CollisionArguments& arguments, Index plane, Index tile) {
+        const Index first = (owner_.first_tile_ + tile) * kLanes;
+        for (const Share& share : scope_.shares) {
+            load_big_h<NField>(arguments.state, arguments.fields, plane, share, first);
+            std::copy_n(big_h_.data(), size_, source(share.species));
+        }
+        owner_.planes_[plane]->dense->multiply(scratch_.data(), sources_.data(), tile);
+        for (const Share& share : scope_.shares) {
+            std::copy_n(scratch_.data() + share.species * size_, size_, solution_.data());
+            add_solution(arguments.out, plane, share, first, Vec{} + arguments.weight);
+        }
+    }
+
     Complex* source(Index share) { return sources_.data() + share * size_; }
 
     Index first_speed(const Share& share) const {
@@ -279,10 +302,17 @@ Collisions::Collisions(const Block& block, ThreadPool& pool, const Scope& scope)
 
 Collisions::~Collisions() = default;
 
-void Collisions::set_plane(Index plane, std::vector<Resolvent> resolvents,
-                           const LowRankData& data) {
+void Collisions::set_plane(Index plane, const Real* matrices) {
+    const Index size = block_.n_species * scope_.n_energy * 2 * std::ssize(scope_.pitch);
+    planes_[plane] = std::make_unique<Plane>();
+    planes_[plane]->dense.emplace(matrices, size, scope_.first_mode % kLanes, scope_.modes);
+}
+
+void Collisions::set_plane(Index plane, std::vector<Resolvent> resolvents, LowRankData data) {
     auto made = std::make_unique<Plane>();
     made->resolvents = std::move(resolvents);
+    made->stored_columns = std::move(data.stored_columns);
+    made->stored_rows = std::move(data.stored_rows);
     made->rank = data.rank;
     made->n_restoring = data.n_restoring;
 

@@ -5,10 +5,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "block.hpp"
 #include "resolvent.hpp"
+#include "stored.hpp"
 #include "thread_pool.hpp"
 
 namespace gyroweave::inline GYROWEAVE_ISA {
@@ -22,6 +24,7 @@ struct LowRankData {
     const Index* shape;
     const Real *column, *row, *closure, *s;
     const bool* active;
+    std::vector<StoredVectors> stored_columns, stored_rows;  // [share], or empty
 };
 
 // Consecutive speeds of one species. Lanes are counted through all groups.
@@ -60,7 +63,9 @@ class Collisions {
     }
 
     // Different planes may be set from different threads at once.
-    void set_plane(Index plane, std::vector<Resolvent> resolvents, const LowRankData& data);
+    void set_plane(Index plane, std::vector<Resolvent> resolvents, LowRankData data);
+    // The dense step, in a closed scope: an array [mode][velocity][velocity] from H to h⁺ − h.
+    void set_plane(Index plane, const Real* matrices);
 
     // Works on the planes that have been set.
     void run(const CollisionArguments& arguments);

@@ -18,7 +18,8 @@ inline Resolvent read_resolvent(nb::handle object, Index n_energy, Index n_xi) {
     for (const nb::handle product : nb::object(object.attr("operator").attr("products"))) {
         Attributes& term = terms.emplace_back(product);
         products.push_back({term.array<Real>("speed", n_energy * n_energy),
-                            term.array<Real>("pitch", n_xi * n_xi), term.integer("diffusive") != 0});
+                            term.array<Real>("pitch", n_xi * n_xi),
+                            term.integer("diffusive") != 0});
     }
     return Resolvent(
         {method, n_energy, n_xi, scattering.array<Real>("pitch", size * n_xi),

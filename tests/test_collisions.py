@@ -9,6 +9,7 @@ from support import (
     ADIABATIC,
     ALL_VARIANTS,
     CARBON,
+    CPU_VARIANTS,
     NONLINEAR,
     assert_close,
     load_state,
@@ -41,6 +42,7 @@ ELEVEN_SPECIES = {"N_SPECIES": 11, "N_ENERGY": 2, "N_XI": 2, "N_RADIAL": 1, "N_T
     for i in range(3, 12)
     for key, value in {f"Z_{i}": i - 1, f"MASS_{i}": i, f"DENS_{i}": 1e-3}.items()
 }
+SONIC = {"ROTATION_MODEL": 2, "MACH": 0.6, "GAMMA_P": 0.4}
 CASES = {
     name: small_case(NONLINEAR, AWKWARD, keys)
     for name, keys in {
@@ -61,6 +63,12 @@ CASES = {
         "smallest": {"N_ENERGY": 1, "N_XI": 2, "N_RADIAL": 1, "N_TOROIDAL": 1},
         "many tiles": {"N_ENERGY": 2, "N_XI": 2, "N_RADIAL": 47, "BOX_SIZE": 8},
         "eleven species": ELEVEN_SPECIES,
+        "sonic sugama": {"N_FIELD": 3, **SONIC, **CARBON},
+        "sonic lorentz": {"COLLISION_MODEL": 1, "E_FIX": 0, **SONIC},
+        "galerkin sugama": {"COLLISION_MODEL": 7, "N_FIELD": 3, "BTCCW": 1, **CARBON},
+        "sonic galerkin": {"COLLISION_MODEL": 7, **SONIC, **ADIABATIC},
+        "galerkin field particles": {"COLLISION_MODEL": 7, "COLLISION_TEST_MAX_L": -1},
+        "landau test particles": {"COLLISION_MODEL": 6, "COLLISION_FIELD_MAX_L": -1},
     }.items()
 }
 
@@ -97,6 +105,14 @@ def test_factored_step_equals_the_dense_one(name, variant):
     assert_close(result, expected, 1e-11)
     assert np.abs(result - h).max() > 1e-3
     np.testing.assert_array_equal(result[..., model.modes.filtered], h[..., model.modes.filtered])
+
+
+@pytest.mark.parametrize("variant", CPU_VARIANTS)
+@pytest.mark.parametrize("name", ["sugama", "smallest", "many tiles"])
+def test_the_dense_kernel_equals_its_twin(name, variant):
+    model, made, h, fields, expected = dense_step(name)
+    dense = [DensePropagator(propagator.operator) for propagator in made]
+    assert_close(collide(make_backend(variant, model), dense, h, fields), expected, 1e-13)
 
 
 @pytest.mark.parametrize("variant", ALL_VARIANTS)

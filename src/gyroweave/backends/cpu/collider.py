@@ -7,13 +7,12 @@ import numpy as np
 from gyroweave.backends.block import Scope
 from gyroweave.backends.cpu.layout import Layout
 from gyroweave.backends.cpu.native import Kernels
-from gyroweave.backends.host_collider import HostCollider
 from gyroweave.backends.protocol import Backend
 from gyroweave.model.arrays import Complex, Index, Mask, Real
 from gyroweave.model.collisions.dense import DensePropagator
 from gyroweave.model.collisions.propagators import Propagator
 from gyroweave.model.collisions.resolvent import Resolvent
-from gyroweave.model.ranges import as_slice
+from gyroweave.model.ranges import as_slice, within
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,17 @@ class _ScopeTables:
 
 
 @dataclass(frozen=True)
+class _StoredVectors:
+    amplitudes: Index
+    values: Real
+
+
+@dataclass(frozen=True)
+class _DenseTables:
+    matrices: Real
+
+
+@dataclass(frozen=True)
 class _PlaneTables:
     resolvents: list[Resolvent]
     n_restoring: int
@@ -37,6 +47,8 @@ class _PlaneTables:
     closure: Real
     s: Real
     active: Mask
+    stored_columns: list[_StoredVectors]
+    stored_rows: list[_StoredVectors]
 
 
 class CpuCollider:
@@ -47,7 +59,6 @@ class CpuCollider:
         self._scope = scope
         model, half = block.model, block.model.grid.n_xi // 2
         self._shares, self._closed = scope.shares(model), scope.closed(model)
-        self._dense = HostCollider(backend, scope)
         self._rank = 0
         shares = []
         for species, energies in self._shares:
@@ -66,10 +77,14 @@ class CpuCollider:
         self._native = kernels.new_collider(tables)
 
     def add(self, propagator: Propagator) -> None:
-        if isinstance(propagator, DensePropagator):
-            self._dense.add(propagator)
-            return
         operator, modes = propagator.operator, self._scope.modes
+        slot = self._block.planes.index(operator.plane)
+        if isinstance(propagator, DensePropagator):
+            matrices = propagator.matrices[within(modes, propagator.modes)]
+            self._native.set_plane(slot, _DenseTables(matrices))
+            return
+        shares = self._shares if operator.has_stored_vectors else []
+        stored = [operator.stored_vectors(as_slice(modes), species) for species, _ in shares]
         self._rank = operator.shape.size
         tables = _PlaneTables(
             resolvents=[propagator.resolvents[a].on_speeds(k) for a, k in self._shares],
@@ -80,8 +95,10 @@ class CpuCollider:
             closure=propagator.closure_on(modes) if self._closed else np.empty(0),
             s=operator.s[as_slice(modes)],
             active=operator.active[as_slice(modes)],
+            stored_columns=[_StoredVectors(*each[:2]) for each in stored],
+            stored_rows=[_StoredVectors(*each[2:]) for each in stored],
         )
-        self._native.set_plane(self._block.planes.index(operator.plane), tables)
+        self._native.set_plane(slot, tables)
 
     def moments(self, state: Real, fields: Complex) -> Complex:
         out = np.empty((self._rank, len(self._block.planes), len(self._scope.modes)), dtype=complex)
@@ -97,4 +114,3 @@ class CpuCollider:
         amplitudes: Complex | None = None,
     ) -> None:
         self._native.apply(out, weight, state, fields, amplitudes)
-        self._dense.apply(out, weight, state, fields)
