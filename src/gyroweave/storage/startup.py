@@ -55,6 +55,8 @@ def _grids(model: Model) -> str:
     case, modes, rho = model.case, model.modes, model.plasma.rho
     n_toroidal, n_radial = modes.shape
     sizes = ("N_TOROIDAL", "N_SPECIES", "N_FIELD", "N_RADIAL", "N_THETA", "N_ENERGY", "N_XI")
+    # A single mode is listed as KY, even the n = 0 of a zonal-flow test.
+    listed_wavenumbers = modes.k_theta if n_toroidal > 1 else np.array([modes.k_theta_unit])
     binormal_phase = math.pi * np.arange(n_toroidal) / n_toroidal
     radial_phase = 2 * math.pi * np.arange(-(n_radial // 2), n_radial // 2) / n_radial
     values: list[float | None] = [
@@ -67,7 +69,7 @@ def _grids(model: Model) -> str:
         *model.velocity.energy,
         *model.velocity.pitch,
         *_or_blank(ballooning_angle(model).ravel()),
-        *(modes.k_theta * rho),
+        *(listed_wavenumbers * rho),
         *filter_symbol(case.integer("NUP_ALPHA"), binormal_phase),
         *_or_blank(filter_symbol(case.integer("NUP_RADIAL"), radial_phase)),
         case.integer("HIPREC_FLAG"),
