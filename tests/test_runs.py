@@ -20,6 +20,7 @@ from support import (
 
 from gyroweave import Case, InputError, RunError, Simulation, run
 from gyroweave.storage import files, restart, series
+from gyroweave.storage.sidecar import SIDECAR_FILE
 
 ALL_OUTPUT = {
     "N_FIELD": 3,
@@ -114,8 +115,7 @@ def test_a_kill_at_any_rename_loses_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "replace", rename_until_killed)
     fatal = 0
     run(whole)
-    last = max(i for i, target in enumerate(renames, 1) if target.name == restart.RESTART_FILE)
-    for fatal in range(1, last + 1):
+    for fatal in range(1, len(renames) + 1):
         killed = write_input(tmp_path / str(fatal), NONLINEAR)
         renames.clear()
         with pytest.raises(KeyboardInterrupt):
@@ -164,6 +164,8 @@ def as_if_by_cgyro(folder):
     """Its header has only zeros after the first words."""
     path = folder / restart.RESTART_FILE
     data = path.read_bytes()
+    for left_by_us in (*folder.glob("*.old"), folder / SIDECAR_FILE):
+        left_by_us.unlink()
     path.write_bytes(data[:100].ljust(16384, b"\0") + data[16384:])
     return folder
 
@@ -280,6 +282,10 @@ def truncate(name, size):
     return lambda folder: (folder / name).write_bytes((folder / name).read_bytes()[:size])
 
 
+def without_previous(damage):
+    return lambda folder: (remove(f"{restart.RESTART_FILE}.old")(folder), damage(folder))
+
+
 def remove(*names):
     return lambda folder: [(folder / name).unlink() for name in names]
 
@@ -295,17 +301,17 @@ def poison(folder):
         (lambda folder: write_input(folder, N_THETA=8), "N_THETA=6, but the input has 8"),
         (lambda folder: write_input(folder, THETA_PLOT=2), "written with THETA_PLOT=1"),
         (lambda folder: write_input(folder, HIPREC_FLAG=1), "written with HIPREC_FLAG=0"),
-        (truncate(restart.RESTART_FILE, 20000), "has 20000 bytes instead of"),
-        (truncate(restart.RESTART_FILE, 3), "is not a checkpoint"),
+        (without_previous(truncate(restart.RESTART_FILE, 20000)), "has 20000 bytes instead of"),
+        (without_previous(truncate(restart.RESTART_FILE, 3)), "is not a checkpoint"),
         (lambda folder: truncate(restart.TAG_FILE, 0)(as_if_by_cgyro(folder)), "lacks a record"),
         (lambda folder: write_input(as_if_by_cgyro(folder), N_FIELD=2), "written with N_FIELD=1"),
         (truncate("bin.cgyro.ky_flux", 30), "fewer than the 4 records"),
         (truncate("out.cgyro.time", 150), "fewer than the 4 records"),
         (remove("out.cgyro.prec"), "fewer than the 4 records"),
-        (remove(restart.RESTART_FILE), "but no bin.cgyro.restart"),
-        (remove(restart.TAG_FILE), "no checkpoint to continue"),
+        (without_previous(remove(restart.RESTART_FILE)), "restart: is missing"),
+        (remove(restart.TAG_FILE, SIDECAR_FILE), "no checkpoint to continue"),
         (remove(restart.TAG_FILE, restart.RESTART_FILE), "no checkpoint to continue"),
-        (poison, "holds NaN"),
+        (without_previous(poison), "holds NaN"),
     ],
 )
 def test_what_cannot_be_continued_is_refused_and_left_alone(damage, message, tmp_path):

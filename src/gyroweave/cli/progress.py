@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
-from typing import Self
+from typing import Any, Self
 
 from rich import progress
 from rich.console import Console
@@ -15,6 +15,7 @@ from gyroweave.cli.console import abandon_stdout, format_seconds, notice, say
 from gyroweave.errors import RunError
 from gyroweave.model.transport import Channel
 from gyroweave.solver.launch import Observer
+from gyroweave.solver.saturation import CHANNELS
 from gyroweave.solver.simulation import Simulation
 from gyroweave.storage.series import Record
 from gyroweave.storage.summary import Status, Summary
@@ -123,11 +124,15 @@ class Progress(Observer):
             say(line)
 
 
-def describe_outcome(summary: Summary, folder: Path, fresh: bool) -> str:
+def describe_outcome(
+    summary: Summary, folder: Path, fresh: bool, until: float | None = None
+) -> str:
     at = f"at t = {summary.time:g}"
     again = "The same command without --fresh" if fresh else "The same command"
+    averages = "".join(f"{line}\n" for line in _describe_fluxes(summary.fluxes))
     if summary.status is Status.INTERRUPTED:
-        return f"Stopped {at} with a checkpoint. {again} continues."
+        return f"{averages}Stopped {at} with a checkpoint. {again} continues."
+    further = f"{again} adds MAX_TIME." if until is None else "A later --until goes on."
     mode = (
         ""
         if summary.omega is None
@@ -136,6 +141,30 @@ def describe_outcome(summary: Summary, folder: Path, fresh: bool) -> str:
     outcome = {
         Status.CONVERGED: f"Converged {at}{mode}.",
         Status.STABLE: f"Stable, the mode had died out {at}{mode}.",
-        Status.UNCONVERGED: f"Not converged {at}{mode}. {again} adds MAX_TIME.",
+        Status.UNCONVERGED: f"Not converged {at}{mode}. {further}",
     }.get(summary.status, f"Finished {at}{mode}.")
-    return f"{outcome}\nResults are in {folder}"
+    return f"{averages}{outcome}\nResults are in {folder}"
+
+
+def _describe_fluxes(fluxes: dict[str, Any] | None) -> Iterator[str]:
+    if fluxes is None:
+        return
+    region = " in the centre of the box" if fluxes["region"] == "centre" else ""
+    yield (
+        f"Mean fluxes{region} from t = {fluxes['start']:g} to {fluxes['end']:g}, in gyro-Bohm "
+        "units, with one standard error:"
+    )
+    names = [name for name in CHANNELS if name in fluxes]
+    rows = [["species", *names]]
+    for number, averages in enumerate(zip(*(fluxes[name] for name in names), strict=True), 1):
+        rows.append([str(number), *map(_with_error, averages)])
+    if len(rows) > 2:
+        total = _with_error(fluxes["total_energy"])
+        rows.append(["all", *(total if name == "energy" else "" for name in names)])
+    yield from (f"  {row[0]:<9}" + "".join(f"{c:<24}" for c in row[1:]).rstrip() for row in rows)
+    if not fluxes["reliable"]:
+        yield "These are rough: the energy flux has not been steady for long enough."
+
+
+def _with_error(average: dict[str, float]) -> str:
+    return f"{average['mean']:.4g} +- {average['error']:.2g}"

@@ -7,20 +7,24 @@ from pathlib import Path
 from time import perf_counter
 
 from gyroweave.case import Case
-from gyroweave.case.consistency import count_steps
-from gyroweave.case.syntax import Remark
-from gyroweave.errors import InputError, RunError
-from gyroweave.solver import resources
+from gyroweave.errors import RunError
+from gyroweave.solver import ending, resources
+from gyroweave.solver.continuation import Continuation
+from gyroweave.solver.ending import Deadline, Limits
 from gyroweave.solver.frequency import NEGLIGIBLE
 from gyroweave.solver.records import make_record
+from gyroweave.solver.saturation import Saturation
 from gyroweave.solver.simulation import Simulation
+from gyroweave.solver.warm_start import Donor
 from gyroweave.storage.files import describe_failure
 from gyroweave.storage.folder import Start, discard_results, record_keys
 from gyroweave.storage.logs import Logs
+from gyroweave.storage.recovery import settle
 from gyroweave.storage.restart import Position, read_restart, write_checkpoint, write_tag
 from gyroweave.storage.series import Record, TimeSeries
+from gyroweave.storage.sidecar import Course
 from gyroweave.storage.startup import write_startup_files
-from gyroweave.storage.summary import Status, Summary
+from gyroweave.storage.summary import Status, Summary, ended_unreported
 from gyroweave.version import __version__
 
 
@@ -43,21 +47,12 @@ class Observer:
         pass
 
 
-def _steps_done(case: Case, position: Position) -> int:
-    return count_steps(position.time - position.launch_start, case["DELTA_T"])
-
-
 def require_time_left(case: Case, position: Position) -> None:
-    if _steps_done(case, position) >= case.steps:
-        problem = (
-            f"has been used up: the unfinished launch began at t={position.launch_start:g} and "
-            f"stands at t={position.time:g}; raise it to go on"
-        )
-        raise InputError(case.locate(Remark(problem, key="MAX_TIME")))
+    ending.steps_left(case, position, None)
 
 
 class Launch:
-    """One stretch of MAX_TIME, or what is left of an interrupted one."""
+    """One stretch of MAX_TIME or up to a given time, or what is left of an interrupted one."""
 
     def __init__(
         self,
@@ -66,27 +61,56 @@ class Launch:
         series: TimeSeries,
         start: Start,
         observer: Observer,
+        limits: Limits | None = None,
+        donor: Donor | None = None,
     ) -> None:
+        """`donor` is another run to start from."""
         self._folder, self._simulation, self._series = folder, simulation, series
-        self._start, self._observer = start, observer
+        self._start, self._observer, self._limits = start, observer, limits or Limits()
         self._case = case = simulation.case
         self._logs = Logs(folder, simulation.model)
 
         self._position = position = start.position
-        # The simulation counts from the last record, so that the records stay evenly spaced.
-        since_record = count_steps(position.time - position.record_time, case["DELTA_T"])
-        self._first_step = since_record % case.integer("PRINT_STEP")
-        self._last_step = self._first_step + case.steps - _steps_done(case, position)
+        self._end_time = ending.end_time(case, start, self._limits.until)
+        self._first_step = ending.first_step(case, start)
+        self._last_step = self._first_step + ending.steps_left(case, position, self._end_time)
         self._record_time = position.record_time
         self._checkpoint_time = position.time if start.continues else None
-        self._load_seconds = 0.0
-        if start.loads_state:
-            began = perf_counter()
-            read_restart(folder, case, simulation.write)
-            simulation.start_at(position.time, self._first_step)
-            self._load_seconds = perf_counter() - began
+
+        changed = ending.changed_keys(case, start)
+        self._same_input = not changed
+        same_physics = changed <= ending.STEPPING_KEYS
+        self._course = Course(
+            warm_started=donor is not None or start.course.warm_started,
+            steady_since=start.course.steady_since if same_physics else position.records,
+            inputs=dict(case),
+        )
+        self._saturation = Saturation(simulation.model, series, self._course.steady_since)
+
+        began = perf_counter()
+        self._notes = donor.give(simulation) if donor else self._load()
+        self._load_seconds = perf_counter() - began
+        # What cannot be had again from the folder alone is saved before the first step.
+        old_format = start.checkpoint is not None and start.checkpoint.state.version == 2
+        self._saves_first = donor is not None or old_format
+        self._deadline = Deadline(self._limits.deadline, case.grid.state_bytes)
         self._setup_seconds = 0.0
         self._at_start = self._at_last_record = dict(simulation.timers.seconds)
+
+    def _load(self) -> list[str]:
+        simulation, checkpoint, time = self._simulation, self._start.checkpoint, self._position.time
+        if checkpoint is None:
+            if self._start.loads_state:
+                read_restart(self._folder, self._case, simulation.write)
+                simulation.start_at(time, self._first_step)
+            return []
+        checkpoint.state.load(simulation.write)
+        if sidecar := checkpoint.sidecar:
+            continuation = Continuation(sidecar.course.scalars, sidecar.arrays())
+            simulation.resume(time, self._first_step, continuation)
+        else:
+            simulation.start_at(time, self._first_step, checkpoint.step_proposal)
+        return [checkpoint.note] if checkpoint.note else []
 
     def execute(
         self, fresh: bool, setup_seconds: float, should_stop: Callable[[], bool]
@@ -95,37 +119,73 @@ class Launch:
         try:
             if fresh:
                 discard_results(self._folder)
-            self._begin()
-            self._observer.started(self._simulation, self._last_step - self._first_step)
-            status = Status.RUNNING
+            status = self._status_at_start()
+            self._begin(has_work=status is Status.RUNNING)
+            if status is Status.RUNNING:
+                self._observer.started(self._simulation, self._last_step - self._first_step)
+                if self._saves_first:
+                    self._save(status)
             while status is Status.RUNNING:
-                status = self._step(should_stop)
+                status = self._step(should_stop() or self._deadline.is_near())
+            summary = self._with_averages(self._summary(status))
             self._logs.end(status, None)
-            return self._report(status)
+            summary.write(self._folder)
+            return summary
         except (RunError, OSError) as error:
             message = describe_failure(error, self._folder)
             with suppress(OSError):  # the disk may be what failed
                 self._logs.end(Status.FAILED, message)
             with suppress(OSError):
-                self._report(Status.FAILED, message)
+                self._summary(Status.FAILED, message).write(self._folder)
             raise RunError(message) from error
 
-    def _begin(self) -> None:
-        simulation = self._simulation
-        if self._start.loads_state:
+    def _status_at_start(self) -> Status:
+        """A command with a goal of its own does nothing more once that has been reached."""
+        course, case = self._start.course, self._case
+        if course.outcome and self._same_input:
+            if self._limits.until is None:
+                # Killed after its last checkpoint, a launch must not be taken for a finished one.
+                same_length = course.inputs.get("MAX_TIME") == case["MAX_TIME"]
+                reached = same_length and ended_unreported(self._folder, self._position.time)
+            else:
+                found_mode = course.outcome in (Status.CONVERGED, Status.STABLE)
+                reached = found_mode and case.grid.n_toroidal == 1
+            if reached:
+                return Status(course.outcome)
+        if self._meets_target():
+            return Status.CONVERGED
+        return self._status_at_end() if self._last_step == self._first_step else Status.RUNNING
+
+    def _status_at_end(self) -> Status:
+        seeks_mode = self._case.grid.n_toroidal == 1 and self._case["FREQ_TOL"] > 0
+        seeks = seeks_mode or self._limits.target_error is not None
+        return Status.UNCONVERGED if seeks else Status.FINISHED
+
+    def _meets_target(self) -> bool:
+        target = self._limits.target_error
+        return target is not None and self._saturation.meets(target)
+
+    def _begin(self, has_work: bool) -> None:
+        simulation, start = self._simulation, self._start
+        settle(self._folder, self._case, start.checkpoint)
+        if start.continues and not self._saves_first:  # a kill may have left the tag behind
+            write_tag(self._folder, self._case, self._position, simulation.step_proposal)
+        if start.loads_state:
             self._logs.event("checkpoint read", self._load_seconds)
-        self._report(Status.RUNNING)
+        if has_work:
+            self._summary(Status.RUNNING).write(self._folder)
         write_startup_files(self._folder, simulation.model)
         memory = resources.memory_needed(
             simulation.model, simulation.backend.name, simulation.threads
         )
-        self._logs.start(
-            simulation.backend.description, memory, simulation.time, self._start.origin
-        )
+        self._logs.start(simulation.backend.description, memory, simulation.time, start.origin)
         self._logs.event("started", self._setup_seconds)
-        if self._start.continues:
-            write_tag(self._folder, self._case, self._position)  # a kill may have left it behind
-        if surplus := self._series.surplus_records():
+        for note in self._notes:
+            self._note(note)
+        if not has_work:
+            self._note(f"the run stands at t={simulation.time:g}, and has nothing left to do")
+            self._series.keep_surplus()
+        elif surplus := self._series.surplus_records():
             self._note(
                 f"{surplus} records after t={simulation.time:g} have no checkpoint, "
                 "and are computed again"
@@ -139,9 +199,9 @@ class Launch:
         self._logs.note(message)
         self._observer.noted(message)
 
-    def _step(self, should_stop: Callable[[], bool]) -> Status:
+    def _step(self, stopping: bool) -> Status:
         simulation, case = self._simulation, self._case
-        last, stopping = simulation.steps + 1 == self._last_step, should_stop()
+        last = simulation.steps + 1 == self._last_step
         simulation.step(check=last or stopping)
         self._observer.stepped()
         while simulation.history.rescalings:
@@ -152,15 +212,14 @@ class Launch:
         interval = case.integer("PRINT_STEP")
         status = self._record() if simulation.steps % interval == 0 else Status.RUNNING
         if status is Status.RUNNING and last:
-            seeks_mode = case.grid.n_toroidal == 1 and case["FREQ_TOL"] > 0
-            status = Status.UNCONVERGED if seeks_mode else Status.FINISHED
+            status = self._status_at_end()
         checkpoint_due = simulation.steps % (interval * case["RESTART_STEP"]) == 0
         # The first steps may exceed the error limit, but such a state is never saved.
         if status is not Status.RUNNING:
             simulation.require_accuracy()
-            self._save(launch_start=simulation.time)
+            self._save(status)
         elif simulation.accurate and (stopping or checkpoint_due):
-            self._save(self._position.launch_start)
+            self._save(status)
             status = Status.INTERRUPTED if stopping else status
         return status
 
@@ -179,29 +238,47 @@ class Launch:
                 return Status.STABLE
             if record.frequency_spread[0] < self._case["FREQ_TOL"]:
                 return Status.CONVERGED
-        return Status.RUNNING
+        return Status.CONVERGED if self._meets_target() else Status.RUNNING
 
-    def _save(self, launch_start: float) -> None:
+    def _save(self, status: Status) -> None:
         simulation, began = self._simulation, perf_counter()
+        complete = status is not Status.RUNNING
         position = Position(
             time=simulation.time,
             steps=self._total_steps(),
             records=self._series.records,
             record_time=self._record_time,
-            launch_start=launch_start,
+            launch_start=simulation.time if complete else self._position.launch_start,
             record_keys=record_keys(self._case),
         )
         with simulation.timers("output"):
+            continuation = simulation.continuation()
+            course = replace(
+                self._course,
+                step=simulation.steps,
+                end_time=None if complete else self._end_time,
+                outcome=status if complete else None,
+                scalars=continuation.scalars,
+            )
             self._series.sync()
-            write_checkpoint(self._folder, self._case, simulation.read, position)
+            write_checkpoint(
+                self._folder,
+                self._case,
+                simulation.read_for_restart,
+                position,
+                course,
+                continuation.arrays,
+                simulation.step_proposal,
+            )
         self._checkpoint_time = position.time
-        self._report(Status.RUNNING)
+        self._summary(Status.RUNNING).write(self._folder)
+        self._deadline.saved(perf_counter() - began)
         self._logs.event("checkpoint written", perf_counter() - began)
 
     def _total_steps(self) -> int:
         return self._position.steps + self._simulation.steps - self._first_step
 
-    def _report(self, status: Status, error: str | None = None) -> Summary:
+    def _summary(self, status: Status, error: str | None = None) -> Summary:
         simulation = self._simulation
         steps = simulation.steps - self._first_step
         phases = simulation.timers.since(self._at_start)
@@ -219,11 +296,20 @@ class Launch:
             peak_memory_bytes=resources.peak_memory(),
             phases=phases,
             checkpoint_time=self._checkpoint_time,
+            start_time=float(self._position.time),
         )
-        if steps and error is None and self._case.grid.n_toroidal == 1:
+        resumed = self._same_input and self._start.course.step > 0
+        if (steps or resumed) and error is None and self._case.grid.n_toroidal == 1:
             # CGYRO's threshold would report a decayed mode as having no frequency.
             negligible = 0.0 if status is Status.STABLE else NEGLIGIBLE
             (frequency,) = simulation.frequency(negligible).value
             summary = replace(summary, omega=float(frequency.real), gamma=float(frequency.imag))
-        summary.write(self._folder)
         return summary
+
+    def _with_averages(self, summary: Summary) -> Summary:
+        if not ending.has_averages(self._case):
+            return summary
+        fluxes, warnings = self._saturation.report()
+        for warning in warnings:
+            self._note(warning)
+        return replace(summary, fluxes=fluxes, warnings=warnings or None)

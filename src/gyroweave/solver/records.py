@@ -26,4 +26,5 @@ def make_record(simulation: Simulation, seconds: dict[str, float]) -> Record:
         fluid_moments=moments,
         distribution=distribution,
         seconds=seconds,
+        step_proposal=simulation.step_proposal,
     )

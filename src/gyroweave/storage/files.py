@@ -1,5 +1,6 @@
 """Number formats, and ways of writing that leave whole files behind."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterable, Iterator
@@ -59,9 +60,16 @@ def staged(path: Path, *, sync: bool = False) -> Iterator[tuple[BinaryIO, Path]]
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
-    except BaseException:
+    except BaseException as error:
         part.unlink(missing_ok=True)
+        _name_the_file(error, path)
         raise
+
+
+def _name_the_file(error: BaseException, path: Path) -> None:
+    """A failed write does not say where it went."""
+    if isinstance(error, OSError) and error.filename is None:
+        error.filename = str(path)
 
 
 def replace_file(path: Path, content: str | bytes) -> None:
@@ -71,9 +79,21 @@ def replace_file(path: Path, content: str | bytes) -> None:
     part.replace(path)
 
 
+def sync_folder(folder: Path) -> None:
+    """Makes its renames outlast a power cut, where the file system can."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    with suppress(OSError):
+        os.fsync(descriptor)
+    os.close(descriptor)
+
+
 def append_to_file(path: Path, content: str | bytes) -> None:
-    with path.open("ab") as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+    try:
+        with path.open("ab") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+    except OSError as error:
+        _name_the_file(error, path)
+        raise
 
 
 @contextmanager
@@ -96,4 +116,7 @@ def exclusive_use(folder: Path) -> Iterator[None]:
 def describe_failure(error: Exception, folder: Path) -> str:
     if not isinstance(error, OSError):
         return str(error)
-    return f"{error.filename or folder}: {error.strerror or error}"
+    message = f"{error.filename or folder}: {error.strerror or error}"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        message += "; make room, and the run continues from its last checkpoint"
+    return message

@@ -7,30 +7,34 @@ from gyroweave.case import Case
 from gyroweave.case.keys import KEYS
 from gyroweave.case.syntax import parse_setting
 from gyroweave.errors import InputError
+from gyroweave.storage.files import part_of
 from gyroweave.storage.logs import last_launch_was_ours
+from gyroweave.storage.recovery import Checkpoint, Search
 from gyroweave.storage.restart import (
     RESTART_FILE,
     TAG_FILE,
     Position,
     has_tag,
     inspect_restart,
-    read_position,
+    previous_of,
 )
 from gyroweave.storage.series import TIME_FILE
+from gyroweave.storage.sidecar import SIDECAR_FILE, Course
 from gyroweave.storage.startup import RESOLVED_INPUT, read_resolved_input
 from gyroweave.storage.summary import SUMMARY_FILE, ended_before_first_checkpoint
 
+_VERSION_1_FILE = "out.cgyro.restart"
+
 # Every name that a run writes. Users keep files of their own beside these, so no pattern will do.
-_TEXT = (
-    "egrid equilibrium freq grids hosts info memory mpi prec rotation tag tag.part time timing "
-    "version"
-)
+_TEXT = "egrid equilibrium freq grids hosts info memory mpi prec rotation time timing version"
 _BINARY = (
     "aparb bparb freq geo hb kxky_apar kxky_bpar kxky_e kxky_n kxky_phi kxky_v ky_cflux ky_flux "
-    "lky_flux_e lky_flux_n lky_flux_v phib restart.old restart.part"
+    "lky_flux_e lky_flux_n lky_flux_v phib"
 )
 _RESULT_FILES = (
-    RESTART_FILE,  # first, so that a kill cannot leave what looks like a state to start from
+    # In this order, a kill leaves neither an older checkpoint nor a state to start from.
+    *(name + suffix for suffix in (".part", ".old", "") for name in (RESTART_FILE, SIDECAR_FILE)),
+    *(TAG_FILE + suffix for suffix in (".part", "")),
     *(f"out.cgyro.{name}" for name in _TEXT.split()),
     *(f"bin.cgyro.{name}" for name in _BINARY.split()),
     RESOLVED_INPUT,
@@ -48,6 +52,12 @@ class Start:
     position: Position
     loads_state: bool = False
     continues: bool = False
+    checkpoint: Checkpoint | None = None  # the one that is continued
+
+    @property
+    def course(self) -> Course:
+        sidecar = self.checkpoint.sidecar if self.checkpoint else None
+        return sidecar.course if sidecar else Course()
 
     @property
     def origin(self) -> str | None:
@@ -60,31 +70,44 @@ class Start:
 def find_start(folder: Path, case: Case) -> Start:
     """Changes nothing, and refuses whatever would lose or garble results."""
     has_state = (folder / RESTART_FILE).exists()
-    if has_state and has_tag(folder):
-        inspect_restart(folder, case)
-        position = read_position(folder)
-        if position.records > 0:
-            _require_same_records(folder, case, position)
-        return Start(position, loads_state=True, continues=True)
-    if has_tag(folder):
-        raise InputError(
-            f"{folder}: has {TAG_FILE} but no {RESTART_FILE}; restore the checkpoint, or start "
-            "again with --fresh"
-        )
+    if checkpoint := _checkpoint_to_continue(folder, case):
+        checkpoint.state.require_grid(case)
+        if checkpoint.position.records > 0:
+            _require_same_records(folder, case, checkpoint.position)
+        return Start(checkpoint.position, loads_state=True, continues=True, checkpoint=checkpoint)
 
     # A run of ours that never reached a checkpoint simply starts over.
     unfinished = ended_before_first_checkpoint(folder) and last_launch_was_ours(folder)
-    time_file = folder / TIME_FILE
-    if time_file.exists() and time_file.stat().st_size > 0 and not unfinished:
+    if _has_records(folder) and not unfinished:
         advice = "use another folder, or discard them with --fresh"
         if has_state:
-            advice += (
-                f". To start from {RESTART_FILE} at t=0, copy it and the input to a new folder"
-            )
+            advice += f". To start from {RESTART_FILE} at t=0, use --warm-start in another folder"
         raise InputError(f"{folder}: holds results but no checkpoint to continue them; {advice}")
     if has_state:
         inspect_restart(folder, case)
     return Start(Position(), loads_state=has_state)
+
+
+def _has_records(folder: Path) -> bool:
+    path = folder / TIME_FILE
+    return path.exists() and path.stat().st_size > 0
+
+
+def _checkpoint_to_continue(folder: Path, case: Case) -> Checkpoint | None:
+    state = folder / RESTART_FILE
+    if not state.exists() and (folder / _VERSION_1_FILE).exists():
+        raise InputError(
+            f"{folder / _VERSION_1_FILE}: is a checkpoint from before September 2018, which CGYRO "
+            "no longer reads either; use another folder"
+        )
+    if has_tag(folder):
+        return Search(folder, case).latest()
+    # The sidecar outranks a lost tag. But without records, a state is only something to start from.
+    checkpoint = Search(folder, case).pair() if state.exists() or part_of(state).exists() else None
+    if checkpoint is None or checkpoint.state.path == previous_of(state):
+        return None
+    needs_records = checkpoint.position.records > 0 and case["SILENT_FLAG"] == 0
+    return None if needs_records and not _has_records(folder) else checkpoint
 
 
 def record_keys(case: Case) -> dict[str, float]:

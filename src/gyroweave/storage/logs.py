@@ -53,7 +53,7 @@ class Logs:
             return
         if status is Status.FAILED:
             line = f"ERROR: (CGYRO) {error}"
-        elif status is Status.CONVERGED:
+        elif status is Status.CONVERGED and self._model.grid.n_toroidal == 1:
             line = "EXIT: (CGYRO) Linear converged"
         elif self._model.case.nonlinear:
             line = "EXIT: (CGYRO) Normal"

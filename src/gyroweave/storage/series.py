@@ -1,5 +1,6 @@
 """The time series, which all gain one record every PRINT_STEP steps."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,7 +15,7 @@ from gyroweave.model import Model
 from gyroweave.model.arrays import Complex, Real
 from gyroweave.storage.ballooning import along_field_line
 from gyroweave.storage.files import Precision, append_to_file, replace_file
-from gyroweave.storage.restart import velocities_in_file_order
+from gyroweave.storage.state_file import velocities_in_file_order
 
 TIME_FILE = "out.cgyro.time"
 TIMING_FILE = "out.cgyro.timing"
@@ -54,6 +55,7 @@ class Record:
     fluid_moments: Complex | None  # (moment, species, plotted θ, n, p)
     distribution: Complex | None  # H: (θ, velocity, p)
     seconds: dict[str, float]  # by phase, since the record before
+    step_proposal: float | None = None  # the next substep; DELTA_T if there are none
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,7 @@ def _present(values: Complex | None) -> Complex:
 def _timing_row(columns: tuple[str, ...], seconds: dict[str, float]) -> str:
     totals = dict.fromkeys(columns, 0.0) | {"TOTAL": sum(seconds.values())}
     for phase, spent in seconds.items():
-        if _COLUMN_OF_PHASE[phase] in totals:
+        if _COLUMN_OF_PHASE.get(phase) in totals:
             totals[_COLUMN_OF_PHASE[phase]] += spent
     return " ".join(f"{totals[column]:10.3f}" for column in columns) + "\n"
 
@@ -167,8 +169,26 @@ def enabled_series(model: Model) -> Iterator[Series]:
         TIMING_FILE, lambda r: _timing_row(_RUN_COLUMNS, r.seconds), None, _TIMING_HEADER_LINES
     )
     yield Series(
-        TIME_FILE, lambda r: precision.row([r.time, r.field_error, r.step_error, time_step])
+        TIME_FILE,
+        lambda r: precision.row(
+            [r.time, r.field_error, r.step_error, r.step_proposal or time_step]
+        ),
     )
+
+
+def read_times(folder: Path, limit: int | None = None) -> list[float]:
+    """Those of the whole records, up to the first that cannot be read."""
+    times = []
+    with (
+        suppress(FileNotFoundError, ValueError, IndexError),
+        (folder / TIME_FILE).open("rb") as file,
+    ):
+        for line in islice(file, limit):
+            time = float(line.split()[0])
+            if not (line.endswith(b"\n") and math.isfinite(time)):
+                break
+            times.append(time)
+    return times
 
 
 class TimeSeries:
@@ -176,14 +196,18 @@ class TimeSeries:
 
     def __init__(self, folder: Path, model: Model, records: int) -> None:
         self.records = records
-        self._folder = folder
+        self._folder, self._precision = folder, Precision(model.case)
         self._series = list(enabled_series(model))
         self._lengths = [self._length_of_records(series) for series in self._series]
 
     def _length_of_records(self, series: Series) -> int:
+        path = self._folder / series.name
+        if path.exists() and not os.access(path, os.W_OK):
+            raise InputError(
+                f"{path}: cannot be written to; allow that, or use a copy of the folder"
+            )
         if self.records == 0:
             return 0
-        path = self._folder / series.name
         if path.exists() and series.record_bytes is not None:
             if path.stat().st_size >= self.records * series.record_bytes:
                 return self.records * series.record_bytes
@@ -204,6 +228,11 @@ class TimeSeries:
         return (
             path.read_bytes().count(b"\n") - self.records if self._series and path.exists() else 0
         )
+
+    def keep_surplus(self) -> None:
+        """For a launch that will not compute them again."""
+        self.records += self.surplus_records()
+        self._lengths = [self._length_of_records(series) for series in self._series]
 
     def start(self, setup_seconds: dict[str, float]) -> None:
         """Drop the records after the checkpoint, since they are about to be computed again."""
@@ -237,6 +266,15 @@ class TimeSeries:
         for series in self._series:
             with (self._folder / series.name).open("ab") as file:
                 os.fsync(file.fileno())
+
+    def times(self) -> Real:
+        return np.array(read_times(self._folder, self.records))
+
+    def read(self, name: str, shape: tuple[int, ...], records: slice) -> Real:
+        """Some records of a binary series, each as reals of this shape."""
+        dtype = f"f{self._precision.real_bytes}"
+        stored = np.memmap(self._folder / name, dtype, "r", shape=(self.records, *shape))
+        return np.array(stored[records], dtype=float)
 
     def _cut_back(self) -> None:
         for series, length in reversed(list(zip(self._series, self._lengths, strict=True))):

@@ -1,9 +1,11 @@
 """`summary.json`: how the last launch in a folder stands."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 from gyroweave.storage.files import replace_file
 
@@ -38,6 +40,9 @@ class Summary:
     peak_memory_bytes: int = 0
     phases: dict[str, float] = field(default_factory=dict)
     checkpoint_time: float | None = None
+    start_time: float | None = None  # of this launch
+    fluxes: dict[str, Any] | None = None  # time averages, for a nonlinear run
+    warnings: list[str] | None = None
 
     def to_json(self) -> str:
         known = {name: value for name, value in asdict(self).items() if value is not None}
@@ -47,11 +52,21 @@ class Summary:
         replace_file(folder / SUMMARY_FILE, self.to_json() + "\n")
 
 
+def _unfinished(folder: Path) -> dict[str, Any] | None:
+    """The summary of a launch that failed or was killed."""
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        stored: dict[str, Any] = json.loads((folder / SUMMARY_FILE).read_bytes())
+        if stored["status"] in (Status.RUNNING, Status.FAILED):
+            return stored
+    return None
+
+
 def ended_before_first_checkpoint(folder: Path) -> bool:
-    try:
-        stored = json.loads((folder / SUMMARY_FILE).read_bytes())
-        return (
-            stored["status"] in (Status.RUNNING, Status.FAILED) and "checkpoint_time" not in stored
-        )
-    except (OSError, ValueError, LookupError, TypeError):
-        return False
+    stored = _unfinished(folder)
+    return stored is not None and "checkpoint_time" not in stored
+
+
+def ended_unreported(folder: Path, time: float) -> bool:
+    """Whether a launch that began before this time never said that it had ended."""
+    began = (_unfinished(folder) or {}).get("start_time")
+    return isinstance(began, float) and began < time

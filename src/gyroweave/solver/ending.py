@@ -1,0 +1,114 @@
+"""When a launch ends: at its end time, at a target for the error, or before its walltime."""
+
+import math
+from dataclasses import dataclass
+from time import monotonic
+
+from gyroweave.case import Case
+from gyroweave.case.consistency import count_steps
+from gyroweave.case.syntax import Remark
+from gyroweave.errors import InputError
+from gyroweave.storage.folder import Start
+from gyroweave.storage.restart import Position
+
+_MOST_STEPS = 1e12
+_SLOW_DISK = 50e6  # bytes a second, assumed until a checkpoint has been timed
+
+# Changes to these leave a converged mode converged.
+_BOOKKEEPING_KEYS = frozenset(
+    {"MAX_TIME", "RESTART_STEP", "RESTART_PRESERVATION_MODE"}
+    | {"TOROIDALS_PER_PROC", "MPI_RANK_ORDER", "VELOCITY_ORDER"}
+    | {"MPIIO_STRIPE_FACTOR", "MPIIO_SMALL_STRIPE_FACTOR"}
+)
+# Nor do changes to these start a new time average.
+STEPPING_KEYS = frozenset({"DELTA_T", "DELTA_T_METHOD", "ERROR_TOL", "PRINT_STEP", "FREQ_TOL"})
+
+
+@dataclass(frozen=True)
+class Limits:
+    until: float | None = None
+    deadline: float | None = None  # on the clock of time.monotonic
+    target_error: float | None = None  # of the mean energy flux, relative to it
+
+    def check(self, case: Case) -> None:
+        step = case["DELTA_T"]
+        if self.until is not None and not 0.5 <= self.until / step < _MOST_STEPS:
+            raise InputError(
+                f"--until must be a time from one step (DELTA_T={step:g}) to {_MOST_STEPS:g} "
+                f"steps, not {self.until:g}"
+            )
+        if self.deadline is not None and not math.isfinite(self.deadline):
+            raise InputError("--walltime must be a finite time")
+        if self.target_error is None:
+            return
+        if not 0 < self.target_error < 1:
+            raise InputError(
+                f"--target-error must be a fraction such as 0.05, not {self.target_error:g}"
+            )
+        if not has_averages(case):
+            raise InputError(
+                "--target-error is for the fluxes of turbulence, and needs NONLINEAR_FLAG=1, "
+                "N_TOROIDAL above 1 and SILENT_FLAG=0"
+            )
+
+
+def has_averages(case: Case) -> bool:
+    return case.nonlinear and case.grid.n_toroidal > 1 and case["SILENT_FLAG"] == 0
+
+
+def changed_keys(case: Case, start: Start) -> set[str]:
+    """Those that bear on the results and differ from the checkpoint's, as far as it tells."""
+    before = start.course.inputs
+    return {name for name in case if before.get(name, case[name]) != case[name]} - _BOOKKEEPING_KEYS
+
+
+def end_time(case: Case, start: Start, until: float | None) -> float | None:
+    """An interrupted launch keeps its `--until`, unless MAX_TIME has been edited since."""
+    course = start.course
+    if until is None and course.inputs.get("MAX_TIME") == case["MAX_TIME"]:
+        return course.end_time
+    return until
+
+
+def first_step(case: Case, start: Start) -> int:
+    """The simulation's count at the start, such that the records stay evenly spaced."""
+    position, interval = start.position, case.integer("PRINT_STEP")
+    since_record = count_steps(position.time - position.record_time, case["DELTA_T"]) % interval
+    return start.course.step if start.course.step % interval == since_record else since_record
+
+
+def steps_left(case: Case, position: Position, end: float | None) -> int:
+    """Counted from the start of the launch, so that an interruption cannot change the rounding."""
+    step = case["DELTA_T"]
+    done = count_steps(position.time - position.launch_start, step)
+    if end is not None:
+        return max(0, count_steps(end - position.launch_start, step) - done)
+    if done >= case.steps:
+        problem = (
+            f"has been used up: the unfinished launch began at t={position.launch_start:g} and "
+            f"stands at t={position.time:g}; raise it to go on"
+        )
+        raise InputError(case.locate(Remark(problem, key="MAX_TIME")))
+    return case.steps - done
+
+
+class Deadline:
+    """Says when the next step must be the last, for its checkpoint to be written in time."""
+
+    def __init__(self, deadline: float | None, state_bytes: int) -> None:
+        self._deadline, self._asked = deadline, monotonic()
+        self._margin = 0.0 if deadline is None else min(1 + (deadline - self._asked) / 100, 60)
+        self._longest_step = self._longest_save = 0.0
+        self._assumed_save = state_bytes / _SLOW_DISK
+
+    def saved(self, seconds: float) -> None:
+        self._longest_save = max(self._longest_save, seconds)
+        self._asked += seconds
+
+    def is_near(self) -> bool:
+        """Ask before each step. A no commits us to two more: this one, and a last one."""
+        before, self._asked = self._asked, monotonic()
+        self._longest_step = max(self._longest_step, self._asked - before)
+        # The first of the two may end with a regular checkpoint.
+        needed = 2 * self._longest_step + 3 * (self._longest_save or self._assumed_save)
+        return self._deadline is not None and self._asked + needed + self._margin >= self._deadline

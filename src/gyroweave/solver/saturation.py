@@ -1,0 +1,83 @@
+"""What the records of a nonlinear run say: its mean fluxes, and whether its grid is enough."""
+
+from typing import Any
+
+import numpy as np
+
+from gyroweave.case.effects import has_advection
+from gyroweave.errors import InputError
+from gyroweave.model import Model
+from gyroweave.model.arrays import Real
+from gyroweave.model.transport import Channel
+from gyroweave.solver.averages import MIN_RECORDS, Average, flux_averages, pile_ups, time_average
+from gyroweave.storage.series import TimeSeries, plotted_planes
+
+CHANNELS = ("particles", "energy", "momentum", "exchange")
+_SPECTRUM_RECORDS = 50
+_LOOKS_PER_DOUBLING = 64
+
+
+class Saturation:
+    """Reads the files each time, so that a continued run decides just as an unbroken one."""
+
+    def __init__(self, model: Model, series: TimeSeries, first_record: int) -> None:
+        self._model, self._series, self._first = model, series, first_record
+        # Advected shear changes sign in the outer half of the box.
+        self._central = has_advection(model.case)
+
+    def _fluxes(self) -> tuple[Real, Real]:
+        case, grid = self._model.case, self._model.grid
+        channels = 3 + case.integer("EXCH_FLAG")
+        shape = (grid.n_toroidal * case.integer("N_FIELD"), channels, grid.n_species)
+        name = "bin.cgyro.ky_cflux" if self._central else "bin.cgyro.ky_flux"
+        flux = self._series.read(name, shape, slice(self._first, None)).sum(axis=1)
+        return self._series.times()[self._first :], flux
+
+    def meets(self, target_error: float) -> bool:
+        """A long series is looked at only now and then, since one record changes little."""
+        count = self._series.records - self._first
+        if count < MIN_RECORDS or count % (1 << (count // _LOOKS_PER_DOUBLING // 2).bit_length()):
+            return False
+        times, flux = self._fluxes()
+        try:
+            energy = time_average(times, flux[:, Channel.ENERGY].sum(axis=1))
+        except InputError:  # CGYRO may have left NaN in the records
+            return False
+        return energy.reliable and energy.relative_error <= target_error
+
+    def report(self) -> tuple[dict[str, Any] | None, list[str]]:
+        """The entries `fluxes` and `warnings` of the summary."""
+        if self._series.records - self._first < MIN_RECORDS:
+            return None, []
+        times, flux = self._fluxes()
+        try:
+            averages = flux_averages(times, flux)
+        except InputError as error:
+            return None, [f"the fluxes were not averaged: {error}"]
+        energy = averages.energy
+        fluxes = {
+            "region": "centre" if self._central else "box",
+            "start": energy.start,
+            "end": energy.end,
+            "correlation_time": energy.correlation_time,
+            "independent_samples": energy.independent_samples,
+            "reliable": energy.reliable,
+            "total_energy": _with_error(energy),
+        }
+        for name, species in zip(CHANNELS, averages.by_channel, strict=False):
+            fluxes[name] = [*map(_with_error, species)]
+        return fluxes, pile_ups(self._power(self._first + int(np.argmax(times >= energy.start))))
+
+    def _power(self, first: int) -> Real:
+        """(n, p): |φ|², summed over some records from this one on."""
+        grid, count = self._model.grid, self._series.records
+        shape = (grid.n_toroidal, len(plotted_planes(self._model)), grid.n_radial, 2)
+        power = np.zeros((grid.n_toroidal, grid.n_radial))
+        for record in range(first, count, max(1, (count - first) // _SPECTRUM_RECORDS)):
+            (phi,) = self._series.read("bin.cgyro.kxky_phi", shape, slice(record, record + 1))
+            power += (phi**2).sum(axis=(1, 3))
+        return power
+
+
+def _with_error(average: Average) -> dict[str, float]:
+    return {"mean": average.mean, "error": average.error}
