@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from gyroweave.case import INPUT_FILE, Case
 from gyroweave.errors import InputError
 from gyroweave.model import Model
+from gyroweave.model.stability import step_warnings
 from gyroweave.solver import ending
 from gyroweave.solver.launch import Launch, Observer
 from gyroweave.solver.simulation import Simulation
@@ -60,6 +61,8 @@ def run(
                 donor, start = Donor(Path(warm_start), model), Start(Position(), loads_state=True)
             observer.preparing(case)
             simulation = Simulation(case, backend=backend, threads=threads)
+            for warning in step_warnings(simulation.model):
+                observer.noted(warning)
             launch = Launch(folder, simulation, series, start, observer, limits, donor)
         except OSError as error:
             raise InputError(describe_failure(error, folder)) from error

@@ -52,7 +52,7 @@ class Logs:
         if self._silent or status is Status.INTERRUPTED:
             return
         if status is Status.FAILED:
-            line = f"ERROR: (CGYRO) {error}"
+            line = "ERROR: (CGYRO) " + "; ".join(str(error).splitlines())
         elif status is Status.CONVERGED and self._model.grid.n_toroidal == 1:
             line = "EXIT: (CGYRO) Linear converged"
         elif self._model.case.nonlinear:
