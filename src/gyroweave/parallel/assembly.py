@@ -1,0 +1,104 @@
+"""Between the ranks' blocks and the leader's arrays, for output and checkpoints.
+
+The arrays that these methods return mean something on the leader alone.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gyroweave.backends.block import Block, Part
+from gyroweave.model.arrays import Complex, Index
+from gyroweave.model.ranges import as_slice
+from gyroweave.parallel import routes
+from gyroweave.parallel.layout import Layout
+from gyroweave.parallel.team import Team
+
+_THETA = -3
+
+
+class Assembly:
+    def __init__(self, team: Team, layout: Layout, block: Block) -> None:
+        self._team, self._block = team, block
+        self._band, self._index = layout.place(team.rank)
+        blocks = sorted(layout.blocks()) if team.leads else []
+        self._blocks = [Block(block.model, pairs, planes) for _, pairs, planes in blocks]
+
+    def total(self, share: Complex) -> Complex:
+        """The sum over all ranks."""
+        first, *others = self._team.gather(share) or [share]
+        return sum(others, first)
+
+    def whole_field(self, local: Complex) -> Complex:
+        """From (..., stored plane, n, p), the same throughout a band, to all planes."""
+        own = local[..., : len(self._block.planes), :, :]
+        if len(self._block.planes) == self._block.model.grid.n_theta:
+            return own
+        parts = self._team.gather((self._block.planes.start, own) if self._index == 0 else None)
+        ordered = sorted(filter(None, parts), key=lambda part: part[0])
+        return np.concatenate([array for _, array in ordered], _THETA) if ordered else own
+
+    def local_field(self, whole: Complex | None) -> Complex:
+        """The reverse, with the halo."""
+        parts = [np.take(whole, b.stored_planes, _THETA) for b in self._blocks if whole is not None]
+        return self._team.scatter(parts)
+
+    def _first_holders(self) -> dict[int, list[int]]:
+        """For each species of this rank, the ranks of the band that hold some of it."""
+        grid = self._block.model.grid
+        return {
+            a: [
+                rank
+                for rank, pairs in zip(self._band.ranks, self._band.pairs, strict=True)
+                if a in routes.species_of(pairs, grid)
+            ]
+            for a in routes.species_of(self._block.pairs, grid)
+        }
+
+    def sum_by_species(self, share: Complex, move: Callable[[Complex], Complex]) -> None:
+        raise NotImplementedError
+
+    def _locate(self, block: Block, part: Part) -> tuple[Index, Index, slice, Index]:
+        """The planes and velocities of a part that a block holds: where in each of the two."""
+        grid = block.model.grid
+        planes = np.arange(grid.n_theta)[part.planes]
+        velocities = np.arange(grid.n_velocity)[part.velocities]
+        at = np.flatnonzero((planes >= block.planes.start) & (planes < block.planes.stop))
+        rows = np.flatnonzero(np.isin(velocities, block.velocities))
+        slots = planes[at] - block.planes.start
+        step = part.planes.step or 1
+        end = slots[-1] + step if slots.size else 0
+        local = slice(slots[0], end if end >= 0 else None, step) if slots.size else slice(0)
+        return at, rows, local, np.searchsorted(block.velocities, velocities[rows])
+
+    def _shape(self, part: Part) -> tuple[int, ...]:
+        grid = self._block.model.grid
+        sizes = grid.n_theta, grid.n_velocity, grid.n_toroidal, grid.n_radial
+        chosen = part.planes, part.velocities, part.harmonics, part.radial
+        return tuple(np.arange(size)[at].size for size, at in zip(sizes, chosen, strict=True))
+
+    def read(self, read: Callable[[Part], Complex], part: Part) -> Complex:
+        """A part in global indices, from a function that reads parts of this rank's block."""
+        if self._team.size == 1:
+            return read(part)
+        at, rows, slots, velocities = self._locate(self._block, part)
+        local = Part(slots, velocities, part.harmonics, part.radial)
+        pieces = self._team.gather((at, rows, read(local)) if at.size and rows.size else None)
+        values = np.empty(self._shape(part) if pieces else (0, 0, 0, 0), dtype=complex)
+        for at, rows, piece in filter(None, pieces):
+            values[at[:, None], rows] = piece
+        return values
+
+    def write(self, write: Callable[[Part, Complex], None], part: Part, values: Complex) -> None:
+        """The reverse of `read`. Only the leader's values count, and no halo is set."""
+        if self._team.size == 1:
+            write(part, values)
+            return
+        pieces = []
+        for block in self._blocks:
+            at, rows, _, _ = self._locate(block, part)
+            pieces.append(np.broadcast_to(values, self._shape(part))[at[:, None], rows])
+        piece = self._team.scatter(pieces)
+        if piece.size:
+            _, _, slots, velocities = self._locate(self._block, part)
+            write(Part(slots, velocities, part.harmonics, part.radial), piece)

@@ -1,0 +1,109 @@
+"""Chooses the layout by counted bytes and balance, within what the user has asked for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gyroweave.case import Grid
+from gyroweave.errors import InputError
+from gyroweave.parallel.layout import Axis, Layout, Transpose
+from gyroweave.parallel.traffic import TrafficCounter
+
+ACCEPTABLE_IMBALANCE = 1.15
+_NEARLY_AS_BALANCED = 1.05
+# In units of a byte sent within a node.
+_COST_OFF_NODE = 4
+_COST_OF_HOLDING = 2
+
+_THETA = "theta"
+_USAGE = "write for example theta=2,speed=4 or species or pitch,transpose=flat"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What `--layout` fixes. None leaves it to the choice."""
+
+    bands: int | None = None
+    axis: Axis | None = None
+    transpose: Transpose = Transpose.MEASURED
+
+    @classmethod
+    def parse(cls, text: str, ranks: int) -> "Request":
+        """Axes, each with its number of parts. One that has no number takes the other ranks."""
+        items = [item.strip().lower().partition("=")[::2] for item in text.split(",")]
+        values = {name.strip(): value.strip() for name, value in items}
+        if values == {"auto": ""}:
+            return cls()
+        problem = f"--layout {text!r}"
+        if len(values) < len(items) or not set(values) <= {*Axis, _THETA, "transpose"}:
+            names = "theta, one of species, speed and pitch, and transpose"
+            raise InputError(f"{problem} may name {names}, each once; {_USAGE}")
+        transpose = values.pop("transpose", Transpose.MEASURED)
+        if transpose not in list(Transpose):
+            raise InputError(f"{problem}: transpose must be one of {', '.join(Transpose)}")
+        axes = [Axis(name) for name in values if name != _THETA]
+        if len(axes) > 1:
+            raise InputError(f"{problem}: name only the finest of species, speed and pitch")
+        counts = {name: _count(value, problem) for name, value in values.items()}
+        bands, parts = counts.get(_THETA), counts[axes[0]] if axes else None
+        if bands is None and parts is not None:
+            bands = -(-ranks // parts)
+        elif bands is None and len(counts) == 1:
+            bands = 1 if axes else ranks
+        if bands is not None and parts is not None and bands * parts != ranks:
+            raise InputError(f"{problem} does not make {ranks} ranks; leave a number out")
+        return cls(bands, axes[0] if axes else None, Transpose(transpose))
+
+
+def _count(text: str, problem: str) -> int | None:
+    if text and not (text.isascii() and text.isdecimal() and len(text) < 9 and int(text) > 0):
+        raise InputError(f"{problem}: {text!r} is not a number of parts; {_USAGE}")
+    return int(text) if text else None
+
+
+def most_ranks(grid: Grid) -> int:
+    """One pair of velocities ±ξ on one plane is the smallest block."""
+    return grid.n_theta * grid.n_velocity // 2
+
+
+def choose_layout(counter: TrafficCounter, nodes: Sequence[int], request: str = "auto") -> Layout:
+    """The layout for ranks on these nodes, which are numbered freely."""
+    grid, ranks = counter.model.grid, len(nodes)
+    wanted = Request.parse(request, ranks)
+    if ranks > most_ranks(grid):
+        raise InputError(
+            f"{counter.model.case.source}: this grid can be split over at most {most_ranks(grid)} "
+            f"ranks, not {ranks}; use fewer ranks with more threads"
+        )
+    if ranks == 1 and wanted.bands in (None, 1):
+        return Layout.whole(grid)
+    layouts = list(dict.fromkeys(_candidates(grid, ranks, wanted)))
+    if not layouts:
+        cuts = ", ".join(f"{grid.n_velocity // 2 // axis.pairs(grid)} by {axis}" for axis in Axis)
+        raise InputError(
+            f"--layout {request!r} cannot give each of {ranks} ranks a block: this grid has "
+            f"{grid.n_theta} parts by theta, {cuts}"
+        )
+    best = min(layout.imbalance for layout in layouts)
+    limit = ACCEPTABLE_IMBALANCE if best <= ACCEPTABLE_IMBALANCE else best * _NEARLY_AS_BALANCED
+    by_node = sorted(range(ranks), key=nodes.__getitem__)
+    orders = (False, True) if len(set(nodes)) > 1 else (False,)
+    placed = [
+        layout.placed(by_node, theta_first=theta_first)
+        for layout in layouts
+        if layout.imbalance <= limit
+        for theta_first in orders
+    ]
+
+    def cost(layout: Layout) -> float:
+        traffic = counter.count(layout, nodes)
+        sent = (traffic.sent + (_COST_OFF_NODE - 1) * traffic.off_node).max()
+        return float(sent + _COST_OF_HOLDING * layout.imbalance * grid.state_bytes / ranks)
+
+    return replace(min(placed, key=cost), transpose=wanted.transpose)
+
+
+def _candidates(grid: Grid, ranks: int, wanted: Request) -> Iterator[Layout]:
+    for bands in [wanted.bands] if wanted.bands else range(1, min(ranks, grid.n_theta) + 1):
+        for axis in [wanted.axis] if wanted.axis else Axis:
+            if bands <= grid.n_theta and (layout := Layout.even(grid, ranks, bands, axis)):
+                yield layout

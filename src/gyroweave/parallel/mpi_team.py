@@ -1,0 +1,212 @@
+"""A team of MPI ranks. No call blocks, so that the leader always hears of another's failure."""
+
+import os
+import pickle
+import platform
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from time import perf_counter, sleep
+from typing import Any, NoReturn
+
+import numpy as np
+from mpi4py import MPI
+
+from gyroweave.backends import Backend
+from gyroweave.errors import RunError
+from gyroweave.model.arrays import Real
+from gyroweave.parallel import wires
+from gyroweave.parallel.progress import Progress
+from gyroweave.parallel.team import Error, Item, Messages, Team, Wait, copy_own
+
+Command = tuple[str, tuple[object, ...], dict[str, object]]
+
+_OBJECT, _REPORT = 1, 2  # tags; exchanges have 0
+_SHORT_BYTES = 128  # a step's announcement fits, and so takes one broadcast
+_REPORT_BYTES = 4000  # small enough to be sent eagerly
+_PATIENCE_SECONDS = 30  # of a failed rank, for the leader to end the job
+
+
+class MpiTeam(Team):
+    def __init__(self, communicator: MPI.Intracomm) -> None:
+        super().__init__()
+        self._comm = communicator.Dup()
+        self.rank = self._comm.rank
+        affinity = os.sched_getaffinity(0) if sys.platform == "linux" else range(super().cores)
+        places = self._comm.allgather((platform.node(), set(affinity)))
+        numbers: dict[str, int] = {}
+        self.nodes = [numbers.setdefault(host, len(numbers)) for host, _ in places]
+        mates = [cores for host, cores in places if host == platform.node()]
+        users = Counter(core for cores in mates for core in cores)
+        self._cores = sum(1 / users[core] for core in affinity)
+        self._progress = Progress(crowded=self._cores < 0.999)
+        self._wire: wires.Wire = wires.HostWire(self._comm)
+        self._depth = 0
+        self._agreed: BaseException | None = None
+        self.failure: BaseException | None = None  # after which the ranks are out of step
+        self._report = bytearray(_REPORT_BYTES)
+        self._listening = self._listen() if self.leads else None
+
+    @property
+    def cores(self) -> int:
+        return max(1, int(self._cores + 1e-6))
+
+    def take_device(self) -> None:
+        wires.use_device(self.nodes[: self.rank].count(self.nodes[self.rank]))
+
+    def connect(self, backend: Backend[Any]) -> None:
+        self._wire = wires.connect(self, self._comm, backend)
+        self.transport = self._wire.name
+
+    def start(self, sends: Messages, receives: Messages, phase: str) -> Wait:
+        began = perf_counter()
+        outgoing, incoming = (
+            [(peer, array) for peer, array in messages if peer != self.rank and array.size]
+            for messages in (sends, receives)
+        )
+        with self._progress.lock:
+            transfer = self._wire.post(outgoing, incoming)
+        here = self.nodes[self.rank]
+        if phase != "output":
+            self.counters.bytes_sent += sum(array.nbytes for _, array in outgoing)
+            away = (array.nbytes for peer, array in outgoing if self.nodes[peer] != here)
+            self.counters.bytes_off_node += sum(away)
+        if any(self.nodes[peer] != here for peer, _ in (*outgoing, *incoming)):
+            self._progress.keep_moving(transfer.test)
+        self.counters.seconds[phase] += perf_counter() - began
+        copy_own(self.rank, sends, receives)
+
+        def wait() -> None:
+            began = perf_counter()
+            self._progress.wait(transfer.test, self._hear)
+            transfer.finish()
+            self.counters.seconds[phase] += perf_counter() - began
+
+        return wait
+
+    def _wait(self, requests: list[MPI.Request], phase: str, *, idle: bool = False) -> None:
+        began = perf_counter()
+        self._progress.wait(lambda: MPI.Request.Testall(requests), self._hear, idle=idle)
+        self.counters.seconds[phase] += perf_counter() - began
+
+    def all_values(self, values: Real | Sequence[float]) -> Real:
+        mine = np.array(values, dtype=float)
+        result = np.empty((self.size, *mine.shape))
+        self._wait([self._comm.Iallgather(mine, result)], "checks")
+        return result
+
+    def gather(self, item: Item) -> list[Item]:
+        if not self.leads:
+            self._send({0: item})
+            return []
+        return [item, *self._receive(range(1, self.size))]
+
+    def scatter(self, items: Sequence[Item]) -> Item:
+        if not self.leads:
+            return self._receive([0])[0]  # type: ignore[no-any-return]
+        self._send(dict(enumerate(items[1:], 1)))
+        return items[0]
+
+    def _send(self, items: dict[int, object]) -> None:
+        requests = []
+        for peer, item in items.items():
+            data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
+            parts = len(data).to_bytes(8), data
+            requests += [self._comm.Isend(part, peer, _OBJECT) for part in parts]
+        self._wait(requests, "output")
+
+    def _receive(self, peers: Sequence[int]) -> list[Any]:
+        def fill(sizes: list[int]) -> list[bytearray]:
+            buffers = [bytearray(size) for size in sizes]
+            pairs = zip(buffers, peers, strict=True)
+            self._wait([self._comm.Irecv(b, peer, _OBJECT) for b, peer in pairs], "output")
+            return buffers
+
+        lengths = [int.from_bytes(data) for data in fill([8] * len(peers))]
+        return [pickle.loads(data) for data in fill(lengths)]
+
+    def broadcast(self, item: Item) -> Item:
+        data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL) if self.leads else b""
+        head = bytearray((len(data).to_bytes(8) + data)[:_SHORT_BYTES].ljust(_SHORT_BYTES))
+        self._wait([self._comm.Ibcast(head)], "checks", idle=not self._depth)
+        length = int.from_bytes(head[:8])
+        body = head[8:]
+        if length > len(body):
+            body = bytearray(data or length)
+            self._wait([self._comm.Ibcast(body)], "checks")
+        return item if self.leads else pickle.loads(body)
+
+    @contextmanager
+    def announced(self, name: str, *arguments: object, **keywords: object) -> Iterator[None]:
+        if self.failure is not None:
+            raise RunError(str(self.failure))
+        try:
+            self._depth += 1
+            if self.leads and self._depth == 1:
+                self.broadcast((name, arguments, keywords))
+            yield
+        except BaseException as error:
+            if error is not self._agreed and self.failure is None:
+                self.failure = error
+            raise
+        finally:
+            self._depth -= 1
+
+    def next_command(self) -> Command:
+        """For a follower: what the leader announces next."""
+        return self.broadcast(("", (), {}))
+
+    def agreed(self, error: Error) -> Error:
+        self._agreed = error
+        return error
+
+    def is_agreed(self, error: BaseException) -> bool:
+        return error is self._agreed
+
+    def _listen(self) -> MPI.Request:
+        return self._comm.Irecv(self._report, MPI.ANY_SOURCE, _REPORT)
+
+    def _hear(self) -> None:
+        """A report is the text of a failure, or else empty to ask for a stop."""
+        if self._listening is None:
+            return
+        status = MPI.Status()
+        if self._listening.Test(status):
+            text = self._report[: status.count].decode(errors="replace")
+            self._listening = self._listen()
+            if text:
+                raise RunError(text)
+            self.stop_requested = True
+
+    def listen(self) -> None:
+        """For the leader, between steps."""
+        with self._progress.lock:
+            self._hear()
+
+    def ask_to_stop(self) -> None:
+        with self._progress.lock:
+            self._comm.Isend(b"", 0, _REPORT).Free()
+
+    def fail(self, problem: str) -> NoReturn:
+        """For a follower. The leader tells the user, so that there is one message."""
+        message = f"rank {self.rank} on {platform.node()}: {problem}"
+        with self._progress.lock:
+            request = self._comm.Isend(message.encode(errors="replace")[:_REPORT_BYTES], 0, _REPORT)
+            for _ in range(100 * _PATIENCE_SECONDS):
+                request.Test()
+                sleep(0.01)
+        self.abort(message, RunError.exit_status)
+
+    def abort(self, message: str, status: int) -> NoReturn:
+        print(f"error: {message}", file=sys.stderr, flush=True)
+        sleep(0.2)  # a launcher may drop output that it has not yet passed on
+        with self._progress.lock:
+            self._comm.Abort(status)
+
+    def close(self) -> None:
+        self._progress.close()
+        if self._listening is not None:
+            self._listening.Cancel()
+            self._listening.Wait()
+        self._comm.Free()

@@ -1,0 +1,143 @@
+"""The ranks that share a simulation. `Team` itself is a team of one, and needs no MPI.
+
+Rank 0 leads: it alone reads the input, writes files and listens to the user. Before each
+collective operation it announces it to the others, which wait for nothing else.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+import numpy as np
+
+from gyroweave.backends import Backend
+from gyroweave.errors import GyroweaveError
+from gyroweave.fabric.mpi import usable_cores
+from gyroweave.model.arrays import Complex, Real
+
+Item = TypeVar("Item")
+Error = TypeVar("Error", bound=BaseException)
+Arguments = ParamSpec("Arguments")
+
+Messages = Sequence[tuple[int, Complex]]  # peers, and contiguous arrays of the backend
+Wait = Callable[[], None]
+
+
+@dataclass
+class Counters:
+    """What one rank has spent on communication."""
+
+    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # by phase
+    bytes_sent: int = 0  # in steps; output is left out
+    bytes_off_node: int = 0
+
+    def since(self, earlier: "Counters") -> "Counters":
+        spent = {phase: s - earlier.seconds.get(phase, 0) for phase, s in self.seconds.items()}
+        return Counters(
+            defaultdict(float, {phase: seconds for phase, seconds in spent.items() if seconds > 0}),
+            self.bytes_sent - earlier.bytes_sent,
+            self.bytes_off_node - earlier.bytes_off_node,
+        )
+
+
+class Team:
+    rank = 0
+    nodes: Sequence[int] = (0,)  # of each rank
+    transport = "none"
+    stop_requested = False  # by a signal to another rank than the leader
+
+    def __init__(self) -> None:
+        self.counters = Counters()
+
+    @property
+    def size(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def cores(self) -> int:
+        """This rank's share of the cores that it may use."""
+        return usable_cores()
+
+    def take_device(self) -> None:
+        """Make this rank's GPU the current one."""
+
+    def connect(self, backend: Backend[Any]) -> None:
+        """Prepare to exchange this backend's arrays."""
+
+    def start(self, sends: Messages, receives: Messages, phase: str) -> Wait:
+        """Begin an exchange. Messages between two ranks are matched in the order of the lists."""
+        copy_own(self.rank, sends, receives)
+        return lambda: None
+
+    def exchange(self, sends: Messages, receives: Messages, phase: str) -> None:
+        self.start(sends, receives, phase)()
+
+    def all_values(self, values: Real | Sequence[float]) -> Real:
+        """(rank, value): a few numbers from each rank. All ranks get the same."""
+        return np.array([values], dtype=float)
+
+    def gather(self, item: Item) -> list[Item]:
+        """All ranks' items for the leader, and none for the others."""
+        return [item]
+
+    def scatter(self, items: Sequence[Item]) -> Item:
+        """The leader's item for this rank."""
+        return items[0]
+
+    def broadcast(self, item: Item) -> Item:
+        return item
+
+    @contextmanager
+    def announced(self, name: str, *arguments: object, **keywords: object) -> Iterator[None]:
+        """The followers make the same call meanwhile, unless they are within one already."""
+        yield
+
+    def agreed(self, error: Error) -> Error:
+        """Marks an error that all ranks raise together, and after which they can go on."""
+        return error
+
+    @contextmanager
+    def agreement(self) -> Iterator[None]:
+        """An error for the user on any rank is raised on all. Nothing within may communicate."""
+        problem = None
+        try:
+            yield
+        except GyroweaveError as error:
+            problem = error
+        if self.all_values([problem is not None]).any():
+            first = self.broadcast(next(filter(None, self.gather(problem)), None))
+            assert first is not None
+            raise self.agreed(first)
+
+
+def copy_own(rank: int, sends: Messages, receives: Messages) -> None:
+    sent, received = ([a for peer, a in messages if peer == rank] for messages in (sends, receives))
+    for source, target in zip(sent, received, strict=True):
+        target[...] = source.reshape(target.shape)
+
+
+class HasTeam(Protocol):
+    team: Team
+
+
+Member = TypeVar("Member", bound=HasTeam)
+
+
+def collective(
+    method: Callable[Concatenate[Member, Arguments], Item],
+) -> Callable[Concatenate[Member, Arguments], Item]:
+    """For a method that all ranks must run when the leader calls it. Its arguments are sent."""
+
+    @wraps(method)
+    def announcing(self: Member, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Item:
+        with self.team.announced(method.__name__, *args, **kwargs):
+            return method(self, *args, **kwargs)
+
+    return announcing

@@ -1,0 +1,138 @@
+"""The bytes that each rank sends in a step, counted from the layout alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gyroweave.model import Model
+from gyroweave.model.arrays import Index
+from gyroweave.model.ranges import divide, overlap
+from gyroweave.model.shear import ShearTerms
+from gyroweave.parallel import routes
+from gyroweave.parallel.layout import Band, Layout, Transpose
+from gyroweave.parallel.routes import Coupling
+
+_FIELD_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Payload in one step, for each rank. Messages of a few numbers, and output, are left out."""
+
+    by_purpose: dict[str, Index]
+    off_node: Index
+
+    @property
+    def sent(self) -> Index:
+        return np.asarray(sum(self.by_purpose.values()))
+
+
+class TrafficCounter:
+    """`stages` is the number of right-hand sides in a step, and `value_bytes` an unknown's size."""
+
+    def __init__(self, model: Model, stages: int = 4, value_bytes: int = 16) -> None:
+        self.model, self._stages, self._value_bytes = model, stages, value_bytes
+        self._has_source = ShearTerms(model).has_source
+        operators = routes.collision_operators(model)
+        self.couplings = [(Coupling.of_collisions(*each), 1) for each in operators]
+        if model.case["EXPLICIT_TRAP_FLAG"] == 1:
+            self.couplings += [(Coupling.of_trapping(*each), stages) for each in operators]
+
+    def count(self, layout: Layout, nodes: Sequence[int] | None = None) -> Traffic:
+        """`nodes` has a number for the node of each rank. By default they all share one."""
+        node = np.zeros(layout.size, dtype=np.int64) if nodes is None else np.array(nodes)
+        purposes = ("sums", "halo", "transpose")
+        traffic = Traffic({p: np.zeros_like(node) for p in purposes}, np.zeros_like(node))
+
+        def add(purpose: str, sender: Band, receiver: Band, size: Index) -> None:
+            sources, targets = np.array(sender.ranks), np.array(receiver.ranks)
+            size = size * (sources[:, None] != targets)
+            traffic.by_purpose[purpose][sources] += size.sum(axis=1)
+            traffic.off_node[sources] += (size * (node[sources, None] != node[targets])).sum(axis=1)
+
+        for band in layout.bands:
+            planes = len(band.planes)
+            add("sums", band, band, planes * self._field_sums(band))
+            for coupling, times in self.couplings:
+                add("sums", band, band, planes * self._amplitude_sums(band, coupling))
+                there = times * planes * self._value_bytes * gathered_values(band, coupling)
+                for size in (there, there.T):
+                    if layout.transpose is Transpose.TWO_LEVEL:
+                        size = _through_delegates(size, routes.delegates(band.ranks, node))
+                    add("transpose", band, band, size)
+            for other in layout.bands:
+                if reached := routes.halo_planes(other, band, self.model):
+                    add("halo", band, other, len(reached) * self._halo(band, other))
+                if self.model.case.adiabatic_electrons and self.model.modes.has_zonal:
+                    add("sums", band, other, self._zonal_sums(band, other))
+        return traffic
+
+    @property
+    def _solves(self) -> int:
+        """Those for the stages; the one before the collisions has no upwind rows."""
+        return self._stages + self._has_source
+
+    def _field_sums(self, band: Band) -> Index:
+        """(sender, receiver) on one plane, as in all that follows."""
+        model = self.model
+        owned = np.array([len(m) for m in divide(range(model.grid.n_modes), len(band.ranks))])
+        upwind = np.array([len(held) for held in routes.shared_species(band, model.grid)])
+        rows = (self._solves + 1) * model.gyroaverage.n_field + self._solves * upwind
+        to_owners = _FIELD_BYTES * np.outer(rows, owned)
+        return np.asarray(to_owners + to_owners.T)
+
+    def _zonal_sums(self, sender: Band, receiver: Band) -> Index:
+        grid = self.model.grid
+        sent, received = (
+            [overlap(modes, range(grid.n_radial)) for modes in divide(range(grid.n_modes), count)]
+            for count in (len(sender.ranks), len(receiver.ranks))
+        )
+        return (self._solves + 1) * _FIELD_BYTES * _overlaps(sent, received)
+
+    def _amplitude_sums(self, band: Band, coupling: Coupling) -> Index:
+        size = np.zeros((len(band.ranks),) * 2, dtype=np.int64)
+        pieces = routes.pieces(band, coupling) if coupling.feeds.size else []
+        common = _overlaps([p.modes for p in pieces], divide(coupling.modes, len(band.ranks)))
+        for piece, modes in zip(pieces, common, strict=True):
+            fed, felt = coupling.amplitudes(routes.species_of(piece.pairs, self.model.grid))
+            size[piece.index] += fed.size * modes
+            size[:, piece.index] += felt.size * modes
+        return _FIELD_BYTES * size
+
+    def _halo(self, sender: Band, receiver: Band) -> Index:
+        model, grid = self.model, self.model.grid
+        modes = self._stages * grid.n_modes + self._has_source * grid.n_radial
+        size = 2 * modes * self._value_bytes * _overlaps(sender.pairs, receiver.pairs)
+        for target, wanted in enumerate(receiver.pairs):
+            for source, sent in routes.holders(sender, wanted):
+                rows = len(routes.halo_rows(wanted, sent, model))
+                size[source, target] += self._stages * rows * grid.n_modes * _FIELD_BYTES
+        return size
+
+
+def gathered_values(band: Band, coupling: Coupling) -> Index:
+    """(holder, gatherer): the unknowns of one plane that go to be advanced, and come back."""
+    values = np.zeros((len(band.ranks),) * 2, dtype=np.int64)
+    gathered = [piece for piece in routes.pieces(band, coupling) if piece.gathered]
+    held = _overlaps([piece.pairs for piece in gathered], band.pairs)
+    for piece, pairs in zip(gathered, held, strict=True):
+        values[:, piece.index] += 2 * len(piece.modes) * pairs
+    return values
+
+
+def _overlaps(first: Sequence[range], second: Sequence[range]) -> Index:
+    (start, stop), (other_start, other_stop) = (
+        np.array([(r.start, r.stop) for r in ranges], dtype=np.int64).reshape(-1, 2).T
+        for ranges in (first, second)
+    )
+    common = np.minimum.outer(stop, other_stop) - np.maximum.outer(start, other_start)
+    return np.asarray(np.maximum(common, 0))
+
+
+def _through_delegates(size: Index, delegate: Index) -> Index:
+    source, target = np.indices(size.shape)
+    routed = np.zeros_like(size)
+    np.add.at(routed, (source, delegate), size)
+    np.add.at(routed, (delegate, target), size)
+    return routed
