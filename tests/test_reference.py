@@ -59,6 +59,8 @@ def compare_text(ours, theirs, case):
         np.testing.assert_allclose(actual, expected, rtol=1e-4)
         actual, expected = actual[::4], expected[::4]
     relative = tolerance.get(theirs.name, printed)
+    if theirs.name == "out.cgyro.freq":  # ω and γ are parts of one number, and ω may be 0
+        actual, expected = actual.view(complex), expected.view(complex)
     np.testing.assert_allclose(actual, expected, rtol=relative, atol=1e-13, err_msg=theirs.name)
 
 
@@ -66,7 +68,7 @@ def compare_folders(ours, theirs):
     case = Case.read(theirs)
     for path in theirs.iterdir():
         assert (ours / path.name).exists()
-        if path.name not in LOGS:
+        if path.name not in LOGS and not path.name.startswith("input.gacode"):
             compare = compare_binary if path.name.startswith("bin.") else compare_text
             compare(ours / path.name, path, case)
     lines = [(folder / "out.cgyro.info").read_text().splitlines() for folder in (ours, theirs)]

@@ -8,10 +8,10 @@ state does. `read`, `write` and `project` deal in NumPy arrays.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from threading import Lock
 from types import ModuleType
-from typing import ClassVar, Generic, Protocol, Self, TypeVar
+from typing import ClassVar, Generic, Protocol, Self, TypeVar, runtime_checkable
 
 from gyroweave.backends.block import Block, Box, Part, Scope
 from gyroweave.backends.timers import Timers
@@ -123,6 +123,34 @@ class Backend(Protocol[State]):
         self, state: State, fields: Complex, projections: Projections, planes: slice
     ) -> Complex:
         """(projection, species, plane, n, p): the block's share of weighted sums of H."""
+
+
+@runtime_checkable
+class DeviceBackend(Protocol):
+    """What a backend on a GPU has besides. Its `memory_needed` covers the host alone."""
+
+    @staticmethod
+    def device_memory_needed(
+        block: Block, states: int, precision: str = "double"
+    ) -> dict[str, int]:
+        """Bytes by purpose, with the collisions and fields."""
+
+    @staticmethod
+    def require_device(block: Block, states: int, precision: str = "double") -> None:
+        """Raises InputError unless there is a card with room for the block."""
+
+    def peak_device_memory(self) -> int: ...
+
+    def synchronise(self) -> None:
+        """Wait for all that has been queued."""
+
+    def repeat(
+        self, work: Callable[[Complex], Complex], fields: Complex, key: Hashable = None
+    ) -> Complex:
+        """`work(fields)`, or a replay of what an earlier call with this key queued.
+
+        The work must have no effect on the host, and use the same states for the same key.
+        """
 
 
 class WholeBlockCollisions(ABC, Generic[State]):

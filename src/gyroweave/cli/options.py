@@ -10,8 +10,8 @@ BackendName = Annotated[
     str,
     typer.Option(
         "--backend",
-        metavar="auto|cpu|numpy",
-        help="cpu is the fast C++, and numpy the slow reference. auto picks the fastest.",
+        metavar="auto|cpu|cuda|numpy",
+        help="auto is cpu, the fast C++. cuda is untested on hardware, and numpy the slow twin.",
     ),
 ]
 Threads = Annotated[
@@ -19,7 +19,27 @@ Threads = Annotated[
     typer.Option(
         "--threads",
         metavar="N",
-        help="How many threads to use. By default OMP_NUM_THREADS, or else all cores.",
+        help="Threads in each rank. By default OMP_NUM_THREADS, or else its share of the cores.",
     ),
+]
+Ranks = Annotated[
+    int | None,
+    typer.Option(
+        "--ranks",
+        metavar="N",
+        help="Start N MPI ranks on this machine. Not needed under mpiexec or srun.",
+    ),
+]
+LayoutRequest = Annotated[
+    str,
+    typer.Option(
+        "--layout",
+        metavar="SPLIT",
+        help="How to split the state over ranks, such as theta=2,speed=4 or species.",
+    ),
+]
+Precision = Annotated[
+    str,
+    typer.Option("--precision", metavar="double|single", help="Of the state and the transforms."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]

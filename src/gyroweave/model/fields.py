@@ -1,10 +1,14 @@
 """The field equations: from velocity moments of h to φ, A∥, δB∥ and the upwind corrections."""
 
+from collections.abc import Callable
+from types import ModuleType
+
 import numpy as np
 
 from gyroweave.model.arrays import Complex, Real
 from gyroweave.model.gyroaverage import A_PARALLEL, B_PARALLEL, PHI, Bessel
 from gyroweave.model.model import Model
+from gyroweave.model.ranges import as_slice, overlap
 from gyroweave.model.threads import map_in_threads
 
 
@@ -15,21 +19,43 @@ class FieldSolver:
     ⟨J₀ |uξ| h⟩, and becomes the amplitude that makes its upwind term conserve particles.
     """
 
-    def __init__(self, model: Model, threads: int = 1) -> None:
+    def __init__(
+        self,
+        model: Model,
+        threads: int = 1,
+        *,
+        planes: range | None = None,
+        modes: range | None = None,
+        arrays: ModuleType = np,
+        sum_over_blocks: Callable[[Complex], Complex] | None = None,
+    ) -> None:
+        """It may serve only some planes and flattened modes, and arrays of another module.
+
+        With some of the planes, `sum_over_blocks` must complete sums over θ of the zonal modes.
+        """
         self._model = model
         grid, n_field = model.grid, model.gyroaverage.n_field
-        shape = (grid.n_theta, grid.n_modes)
+        self._planes = range(grid.n_theta) if planes is None else planes
+        self._modes = range(grid.n_modes) if modes is None else modes
+        self._zonal = len(overlap(self._modes, range(grid.n_radial)))  # they come first
+        self._sum_over_blocks = sum_over_blocks or (lambda values: values)
+        shape = (len(self._planes), len(self._modes))
         self._diagonal = np.empty((n_field + grid.n_species, *shape))
         self._coupling = np.empty(shape) if n_field == 3 else None  # between φ and δB∥
-        self._ion_polarisation = np.empty((grid.n_theta, grid.n_radial))  # of the first n
-        map_in_threads(self._prepare_plane, range(grid.n_theta), threads)
+        self._ion_polarisation = np.empty((len(self._planes), self._zonal))
+        map_in_threads(self._prepare_plane, self._planes if self._modes else (), threads)
 
+        self._weight = arrays.asarray(model.geometry.average_weight[as_slice(self._planes), None])
         self._zonal_response: Real | None = None
-        if model.case.adiabatic_electrons and model.modes.has_zonal:
-            inverse = self._diagonal[PHI, :, : grid.n_radial]
-            norm = model.geometry.average_weight @ (self._ion_polarisation * inverse)
-            norm[model.modes.filtered[0]] = 1
-            self._zonal_response = model.local_adiabatic_response[:, None] * inverse / norm
+        if model.case.adiabatic_electrons and model.modes.has_zonal and self._zonal:
+            inverse = self._diagonal[PHI, :, : self._zonal]
+            norm = self._average(arrays.asarray(self._ion_polarisation * inverse))
+            norm += arrays.asarray(model.modes.filtered[0, as_slice(self._modes)].astype(float))
+            response = model.local_adiabatic_response[as_slice(self._planes), None]
+            self._zonal_response = arrays.asarray(response * inverse) / norm
+        self._diagonal = arrays.asarray(self._diagonal)
+        if self._coupling is not None:
+            self._coupling = arrays.asarray(self._coupling)
 
     def solve(self, moments: Complex) -> Complex:
         flat = moments.reshape(self._diagonal.shape)
@@ -39,13 +65,15 @@ class FieldSolver:
             fields[B_PARALLEL] += self._coupling * flat[PHI]
         if self._zonal_response is not None:
             # Adiabatic electrons cannot cross the surface, so they miss the average of φ.
-            zonal = fields[PHI, :, : self._model.grid.n_radial]
-            average = (self._model.geometry.average_weight[:, None] * zonal).sum(axis=0)
-            zonal += self._zonal_response * average
+            zonal = fields[PHI, :, : self._zonal]
+            zonal += self._zonal_response * self._average(zonal)
         return fields.reshape(moments.shape)
 
+    def _average(self, zonal: Complex) -> Complex:
+        return self._sum_over_blocks((self._weight * zonal).sum(axis=0))
+
     def _prepare_plane(self, plane: int) -> None:
-        model = self._model
+        model, slot, modes = self._model, self._planes.index(plane), as_slice(self._modes)
         plasma, gyroaverage, n_field = model.plasma, model.gyroaverage, model.gyroaverage.n_field
         half = model.grid.n_xi // 2
         weight = 2 * model.velocity.weight[:, half:]  # every summand is even in ξ
@@ -57,28 +85,41 @@ class FieldSolver:
             weights = susceptibility[:, None, None] * weight * velocity_factor
             return np.asarray(weights.ravel() @ bessel)
 
-        ring = gyroaverage.bessel_of_pairs(Bessel.RING, plane)
+        ring = gyroaverage.bessel_of_pairs(Bessel.RING, plane, modes=modes)
         ring_squared = ring**2
-        polarisation = model.debye_shielding(plane) + response(factor[PHI], 1 - ring_squared)
-        self._ion_polarisation[plane] = polarisation[: model.grid.n_radial]
+        polarisation = model.debye_shielding(plane)[modes] + response(factor[PHI], 1 - ring_squared)
+        self._ion_polarisation[slot] = polarisation[: self._zonal]
         poisson = polarisation + model.local_adiabatic_response[plane]
-        active = ~model.modes.filtered.ravel()
+        active = ~model.modes.filtered.ravel()[modes]
         poisson[~active] = 1
 
-        diagonal = self._diagonal[:, plane]
+        diagonal = self._diagonal[:, slot]
         diagonal[PHI] = active / poisson
         if n_field > 1:
             skin = response(factor[A_PARALLEL] ** 2, ring_squared)
-            diagonal[A_PARALLEL] = active / -(model.ampere_operator(plane) + skin)
+            diagonal[A_PARALLEL] = active / -(model.ampere_operator(plane)[modes] + skin)
         if self._coupling is not None:
-            disc = gyroaverage.bessel_of_pairs(Bessel.DISC, plane)
+            disc = gyroaverage.bessel_of_pairs(Bessel.DISC, plane, modes=modes)
             cross = response(factor[B_PARALLEL], ring * disc)
             pressure = 1 / plasma.beta_hat + response(factor[B_PARALLEL] ** 2, disc**2)
             inverse_determinant = active / (poisson * pressure + cross**2)
             diagonal[PHI] = pressure * inverse_determinant
             diagonal[B_PARALLEL] = -poisson * inverse_determinant
-            self._coupling[plane] = -cross * inverse_determinant
+            self._coupling[slot] = -cross * inverse_determinant
 
-        upwind_weight = (weight * model.linear.correction_weight[:, half:]).ravel()
-        by_species = ring_squared.reshape(model.grid.n_species, upwind_weight.size, -1)
-        diagonal[n_field:] = 1 / (upwind_weight @ by_species)
+        diagonal[n_field:] = _upwind_inverse(model, ring_squared)
+
+
+def _upwind_inverse(model: Model, ring_squared: Real) -> Real:
+    """From (pair of whole species, mode) to (species, mode)."""
+    half = model.grid.n_xi // 2
+    weight = (2 * model.velocity.weight * model.linear.correction_weight)[:, half:].ravel()
+    return np.asarray(1 / (weight @ ring_squared.reshape(-1, weight.size, ring_squared.shape[-1])))
+
+
+def upwind_inverse(model: Model, species: int, planes: range) -> Real:
+    """(plane, mode): the factor with which `FieldSolver` solves the row of one species."""
+    size = model.velocity.weight.size // 2
+    pairs = slice(species * size, (species + 1) * size)
+    rings = (model.gyroaverage.bessel_of_pairs(Bessel.RING, plane, pairs) for plane in planes)
+    return np.concatenate([_upwind_inverse(model, ring**2) for ring in rings])

@@ -10,9 +10,8 @@ import numpy as np
 from gyroweave.backends.block import Block, Part
 from gyroweave.model.arrays import Complex, Index
 from gyroweave.model.ranges import as_slice
-from gyroweave.parallel import routes
 from gyroweave.parallel.layout import Layout
-from gyroweave.parallel.team import Team
+from gyroweave.parallel.team import Item, Team
 
 _THETA = -3
 
@@ -20,7 +19,7 @@ _THETA = -3
 class Assembly:
     def __init__(self, team: Team, layout: Layout, block: Block) -> None:
         self._team, self._block = team, block
-        self._band, self._index = layout.place(team.rank)
+        _, self._index = layout.place(team.rank)
         blocks = sorted(layout.blocks()) if team.leads else []
         self._blocks = [Block(block.model, pairs, planes) for _, pairs, planes in blocks]
 
@@ -38,25 +37,24 @@ class Assembly:
         ordered = sorted(filter(None, parts), key=lambda part: part[0])
         return np.concatenate([array for _, array in ordered], _THETA) if ordered else own
 
-    def local_field(self, whole: Complex | None) -> Complex:
-        """The reverse, with the halo."""
-        parts = [np.take(whole, b.stored_planes, _THETA) for b in self._blocks if whole is not None]
-        return self._team.scatter(parts)
+    def whole_shares(self, local: Complex, *, by_velocity: bool) -> Complex:
+        """From each rank's share of an array over θ to the whole.
 
-    def _first_holders(self) -> dict[int, list[int]]:
-        """For each species of this rank, the ranks of the band that hold some of it."""
+        The shares are rows of the first axis if that is `by_velocity`, and else terms of a sum.
+        """
         grid = self._block.model.grid
-        return {
-            a: [
-                rank
-                for rank, pairs in zip(self._band.ranks, self._band.pairs, strict=True)
-                if a in routes.species_of(pairs, grid)
-            ]
-            for a in routes.species_of(self._block.pairs, grid)
-        }
+        shares = self._team.gather(local[..., : len(self._block.planes), :, :])
+        shape = [*local.shape[:_THETA], grid.n_theta, *local.shape[-2:]]
+        shape[0] = grid.n_velocity if by_velocity else shape[0]
+        whole = np.zeros(shape if shares else 0, dtype=complex)
+        for block, share in zip(self._blocks, shares, strict=True):
+            rows = block.velocities if by_velocity else slice(None)
+            whole[rows, ..., as_slice(block.planes), :, :] += share
+        return whole
 
-    def sum_by_species(self, share: Complex, move: Callable[[Complex], Complex]) -> None:
-        raise NotImplementedError
+    def deal(self, cut: Callable[[Block], Item]) -> Item:
+        """What the leader cuts out for this rank's block."""
+        return self._team.scatter([cut(block) for block in self._blocks])
 
     def _locate(self, block: Block, part: Part) -> tuple[Index, Index, slice, Index]:
         """The planes and velocities of a part that a block holds: where in each of the two."""

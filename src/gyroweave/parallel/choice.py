@@ -74,8 +74,6 @@ def choose_layout(counter: TrafficCounter, nodes: Sequence[int], request: str = 
             f"{counter.model.case.source}: this grid can be split over at most {most_ranks(grid)} "
             f"ranks, not {ranks}; use fewer ranks with more threads"
         )
-    if ranks == 1 and wanted.bands in (None, 1):
-        return Layout.whole(grid)
     layouts = list(dict.fromkeys(_candidates(grid, ranks, wanted)))
     if not layouts:
         cuts = ", ".join(f"{grid.n_velocity // 2 // axis.pairs(grid)} by {axis}" for axis in Axis)

@@ -68,7 +68,9 @@ class FieldSums(Generic[State]):
         shape = (self._n_field + model.grid.n_species, len(block.stored_planes))
         fields: Complex = backend.arrays.zeros((*shape, model.grid.n_modes), complex)
         if len(self._owned) == 1:
-            fields[:, :count] = self._solver.solve(backend.moments(state)).reshape(shape[0], count, -1)
+            fields[:, :count] = self._solver.solve(backend.moments(state)).reshape(
+                shape[0], count, -1
+            )
         else:
             wanted = slice(None if upwind else self._n_field)
             solved = self._solver.solve(self._sum_moments(state, fields, wanted))
@@ -108,7 +110,9 @@ class FieldSums(Generic[State]):
             rows: arrays.stack([solved[row] for row in rows])
             for rows in {tuple(rows[wanted]) for rows in self._rows}
         }
-        sends = [(r, stacks[tuple(rows[wanted])]) for r, rows in zip(ranks, self._rows, strict=True)]
+        sends = [
+            (r, stacks[tuple(rows[wanted])]) for r, rows in zip(ranks, self._rows, strict=True)
+        ]
         receives = [
             (rank, arrays.empty((len(own_rows), count, len(modes)), complex))
             for rank, modes in zip(ranks, self._owned, strict=True)

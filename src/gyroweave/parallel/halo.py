@@ -30,7 +30,9 @@ class Halo(Generic[State]):
                 for plane in routes.halo_planes(band, other, model):
                     self._receives.append((peer, Box([plane], common, modes), rows))
 
-    def start(self, state: State, fields: Complex | None = None, modes: range | None = None) -> Wait:
+    def start(
+        self, state: State, fields: Complex | None = None, modes: range | None = None
+    ) -> Wait:
         """Begin to fill the halo of the state, on all modes or some, and that of the fields."""
         backend, slot = self._backend, self._backend.block.stored_planes.index
         outgoing, incoming = (

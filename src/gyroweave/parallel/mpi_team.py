@@ -43,8 +43,8 @@ class MpiTeam(Team):
         self._progress = Progress(crowded=self._cores < 0.999)
         self._wire: wires.Wire = wires.HostWire(self._comm)
         self._depth = 0
+        self._asked_to_stop = False
         self._agreed: BaseException | None = None
-        self.failure: BaseException | None = None  # after which the ranks are out of step
         self._report = bytearray(_REPORT_BYTES)
         self._listening = self._listen() if self.leads else None
 
@@ -177,12 +177,16 @@ class MpiTeam(Team):
             self._listening = self._listen()
             if text:
                 raise RunError(text)
-            self.stop_requested = True
+            self._asked_to_stop = True
 
-    def listen(self) -> None:
-        """For the leader, between steps."""
+    def stop_requested(self) -> bool:
         with self._progress.lock:
-            self._hear()
+            try:
+                self._hear()
+            except RunError as error:
+                self.failure = error
+                raise
+        return self._asked_to_stop
 
     def ask_to_stop(self) -> None:
         with self._progress.lock:

@@ -25,7 +25,11 @@ def shared_species(band: Band, grid: Grid) -> list[list[int]]:
     """For each rank of the band, the species of which it holds only a part."""
     size = Axis.SPECIES.pairs(grid)
     return [
-        [a for a in species_of(pairs, grid) if a * size < pairs.start or (a + 1) * size > pairs.stop]
+        [
+            a
+            for a in species_of(pairs, grid)
+            if a * size < pairs.start or (a + 1) * size > pairs.stop
+        ]
         for pairs in band.pairs
     ]
 

@@ -47,7 +47,7 @@ class Team:
     rank = 0
     nodes: Sequence[int] = (0,)  # of each rank
     transport = "none"
-    stop_requested = False  # by a signal to another rank than the leader
+    failure: BaseException | None = None  # after which the ranks are out of step
 
     def __init__(self) -> None:
         self.counters = Counters()
@@ -64,6 +64,10 @@ class Team:
     def cores(self) -> int:
         """This rank's share of the cores that it may use."""
         return usable_cores()
+
+    def stop_requested(self) -> bool:
+        """For the leader: whether a signal has asked another rank to stop."""
+        return False
 
     def take_device(self) -> None:
         """Make this rank's GPU the current one."""

@@ -37,7 +37,8 @@ class TrafficCounter:
         operators = routes.collision_operators(model)
         self.couplings = [(Coupling.of_collisions(*each), 1) for each in operators]
         if model.case["EXPLICIT_TRAP_FLAG"] == 1:
-            self.couplings += [(Coupling.of_trapping(*each), stages) for each in operators]
+            times = stages + 2 * self._has_source  # which amends the first stage
+            self.couplings += [(Coupling.of_trapping(*each), times) for each in operators]
 
     def count(self, layout: Layout, nodes: Sequence[int] | None = None) -> Traffic:
         """`nodes` has a number for the node of each rank. By default they all share one."""

@@ -42,7 +42,7 @@ class Transposer:
             )
         )
         seconds = []
-        for self.two_level in (False, True) * _TRIALS:  # noqa: B020
+        for self.two_level in (False, True) * _TRIALS:
             self._team.all_values([0])
             began = perf_counter()
             self.exchange(sends, receives, sizes, complex, "output")
@@ -67,10 +67,14 @@ class Transposer:
             for peer in np.unique(receiver[sender == me]).tolist():
                 chosen = (sender == me) & (receiver == peer)
                 keys = zip(source[chosen].tolist(), target[chosen].tolist(), strict=True)
-                outgoing.append((ranks[peer], self._arrays.concatenate([held[key] for key in keys])))
+                outgoing.append(
+                    (ranks[peer], self._arrays.concatenate([held[key] for key in keys]))
+                )
             for peer in np.unique(sender[receiver == me]).tolist():
                 chosen = (sender == peer) & (receiver == me)
-                contents.append([*zip(source[chosen].tolist(), target[chosen].tolist(), strict=True)])
+                contents.append(
+                    [*zip(source[chosen].tolist(), target[chosen].tolist(), strict=True)]
+                )
                 total = sum(int(sizes[key]) for key in contents[-1])
                 incoming.append((ranks[peer], self._arrays.empty(total, dtype)))
             self._team.exchange(outgoing, incoming, phase)

@@ -1,13 +1,17 @@
 """The clock of a simulation, and what its diagnostics remember of past steps."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from gyroweave.model.arrays import Complex, Real
 from gyroweave.solver.continuation import Continuation
 from gyroweave.solver.diagnostics import Snapshot
+
+Convert = Callable[[Any], Complex]  # past fields are where the backend keeps them
 
 
 @dataclass
@@ -26,25 +30,31 @@ class History:
         self.step += 1
         self.time = self._origin_time + (self.step - self._origin_step) * time_step
 
-    def rescale(self, factor: Real) -> None:
-        self.past_fields.extend([factor * past for past in self.past_fields])
+    def rescale(self, factor: Real, to_device: Convert = np.asarray) -> None:
+        self.past_fields.extend([to_device(factor) * past for past in self.past_fields])
         self.snapshots.extend(
             [Snapshot(factor * s.particles, factor * s.fields) for s in self.snapshots]
         )
 
-    def save(self, into: Continuation, time_step: float, n_field: int) -> None:
+    def save(
+        self, into: Continuation, time_step: float, n_field: int, to_host: Convert = np.asarray
+    ) -> None:
         into.scalars.update(
             time_step=time_step,
             origin_time=self._origin_time,
             steps_since_origin=self.step - self._origin_step,
             step_error=self.step_error,
         )
-        into.arrays["past_fields"] = np.array([past[:n_field] for past in self.past_fields])
+        into.arrays["past_fields"] = np.array(
+            [to_host(past[:n_field]) for past in self.past_fields]
+        )
         if self.snapshots:
             into.arrays["snapshot_particles"] = np.array([s.particles for s in self.snapshots])
             into.arrays["snapshot_fields"] = np.array([s.fields for s in self.snapshots])
 
-    def restore(self, saved: Continuation, time_step: float, n_field: int) -> None:
+    def restore(
+        self, saved: Continuation, time_step: float, n_field: int, to_device: Convert = np.asarray
+    ) -> None:
         """Replaces a fresh start's values with those that still fit the case."""
         scalars, arrays = saved.scalars, saved.arrays
         if scalars.get("time_step") != time_step:
@@ -55,7 +65,7 @@ class History:
             self._origin_step = self.step - scalars["steps_since_origin"]
         if "past_fields" not in arrays or arrays["past_fields"].shape[1] != n_field:
             return
-        self.past_fields.extend(arrays["past_fields"])
+        self.past_fields.extend(map(to_device, arrays["past_fields"]))
         if self.snapshots and "snapshot_fields" in arrays:
             self.snapshots.extend(
                 map(Snapshot, arrays["snapshot_particles"], arrays["snapshot_fields"])

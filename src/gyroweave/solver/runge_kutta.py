@@ -78,6 +78,26 @@ class RungeKutta4(Integrator[State]):
         solve: Solve[State],
         amend: Amend[State] | None = None,
     ) -> State:
+        result = self._spare[0]
+        self._advance(result, h, fields, time_step, solve, amend)
+        self._spare[0] = h
+        return result
+
+    def step_in_place(
+        self, h: State, fields: Complex, time_step: float, solve: Solve[State]
+    ) -> None:
+        """The same numbers, but `error_norm` cannot be asked afterwards."""
+        self._advance(h, h, fields, time_step, solve, None)
+
+    def _advance(
+        self,
+        out: State,
+        h: State,
+        fields: Complex,
+        time_step: float,
+        solve: Solve[State],
+        amend: Amend[State] | None,
+    ) -> None:
         stage = self._backend.stage
         h2, h3, h4 = self._spare
         stage(h2, [(1, h)], time_step / 2, h, fields)
@@ -86,9 +106,7 @@ class RungeKutta4(Integrator[State]):
         stage(h3, [(1, h)], time_step / 2, h2, solve(h2))
         stage(h4, [(1, h)], time_step, h3, solve(h3))
         terms = [(-1 / 3, h), (1 / 3, h2), (2 / 3, h3), (1 / 3, h4)]
-        stage(h2, terms, time_step / 6, h4, solve(h4))
-        self._spare[0] = h
-        return h2
+        stage(out, terms, time_step / 6, h4, solve(h4))
 
     def error_norm(self, result: State) -> float:
         """‖Δt (2k₃ − k₁ − k₄)/6‖."""

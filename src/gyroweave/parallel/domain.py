@@ -1,0 +1,103 @@
+"""One rank's block, with the operations that need the other ranks."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, cast
+
+import numpy as np
+
+from gyroweave.backends.block import Block
+from gyroweave.backends.protocol import Backend, State
+from gyroweave.model.arrays import Complex, Mask
+from gyroweave.parallel import routes
+from gyroweave.parallel.assembly import Assembly
+from gyroweave.parallel.field_sums import FieldSums
+from gyroweave.parallel.halo import Halo
+from gyroweave.parallel.layout import Axis, Layout
+from gyroweave.parallel.team import Team
+from gyroweave.parallel.velocity_step import VelocityStep
+
+
+def first_holder_of(block: Block) -> Mask:
+    """(species): those whose first pair the block has."""
+    grid = block.model.grid
+    size = Axis.SPECIES.pairs(grid)
+    return np.array([a * size in block.pairs for a in range(grid.n_species)])
+
+
+class Domain(Generic[State]):
+    """On a team of one, the block is the whole grid and nothing is sent."""
+
+    def __init__(self, team: Team, layout: Layout, backend: Backend[State], threads: int) -> None:
+        self.team, self.layout, self.backend = team, layout, backend
+        team.connect(backend)
+        self.assembly = Assembly(team, layout, backend.block)
+        self.trapping: list[VelocityStep[State]] = []  # the explicit one, if the case has it
+        self._sums = FieldSums(team, layout, backend, threads)
+        self._halo = Halo(team, layout, backend) if len(layout.bands) > 1 else None
+
+    def as_backend(self) -> Backend[State]:
+        """For integrators: its stages and norms are those of the whole grid."""
+        alone = self.team.size == 1 and not self.trapping
+        return self.backend if alone else cast(Backend[State], self)
+
+    def __getattr__(self, name: str) -> Any:  # noqa: ANN401
+        return getattr(self.backend, name)
+
+    def solve(self, state: State, *, upwind: bool = True) -> Complex:
+        """The fields. Without `upwind`, the rows of the species may be wrong."""
+        with self.backend.timers("fields"):
+            return self._sums.solve(state, upwind=upwind)
+
+    def stage(
+        self,
+        out: State,
+        terms: Sequence[tuple[float, State]],
+        weight: float,
+        state: State,
+        fields: Complex,
+    ) -> None:
+        """As `Backend.stage`. The halos travel while the bracket is computed."""
+        timers = self.backend.timers
+        if self._halo is None:
+            self.backend.stage(out, terms, weight, state, fields)
+        else:
+            with timers("linear"):
+                arrived = self._halo.start(state, fields)
+
+            def await_halo() -> None:
+                with timers("linear"):
+                    arrived()
+
+            self.backend.stage(out, terms, weight, state, fields, await_halo)
+        self.add_trapping(out, weight, state, fields)
+
+    def add_trapping(self, out: State, weight: float, state: State, fields: Complex) -> None:
+        for step in self.trapping:
+            with self.backend.timers("linear"):
+                step.apply(out, weight, state, fields)
+
+    def refresh_zonal_halo(self, state: State) -> None:
+        if self._halo is not None:
+            self._halo.start(state, modes=range(self.backend.block.model.grid.n_radial))()
+
+    def norm(self, terms: Sequence[tuple[float, State]]) -> float:
+        return float(self.team.all_values([self.backend.norm(terms)]).sum())
+
+    def sum_by_species(self, shares: Complex, axis: int) -> None:
+        """Move all of each species' share of a NumPy array to its first holder in the band."""
+        block, (band, index) = self.backend.block, self.layout.place(self.team.rank)
+        by_species, size = np.moveaxis(shares, axis, 0), Axis.SPECIES.pairs(block.model.grid)
+        arrays, first = self.backend.arrays, first_holder_of(block)
+        for a in routes.shared_species(band, block.model.grid)[index]:
+            root, *others = (
+                band.ranks[i] for i, _ in routes.holders(band, range(a * size, (a + 1) * size))
+            )
+            share = arrays.asarray(np.ascontiguousarray(by_species[a]))
+            if not first[a]:
+                self.team.exchange([(root, share)], [], "output")
+                by_species[a] = 0
+                continue
+            for rank in others:
+                received = arrays.empty(share.shape, complex)
+                self.team.exchange([], [(rank, received)], "output")
+                by_species[a] += self.backend.to_host(received)

@@ -1,0 +1,55 @@
+"""Where the time and the bytes of a stretch of steps went."""
+
+from dataclasses import dataclass, field
+
+from gyroweave.solver.simulation import Simulation
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Per step. Times are rank 0's, and its waiting for others counts as communication."""
+
+    ranks: int = 1
+    nodes: int = 1
+    layout: str = "1 rank"
+    transport: str = "none"
+    bytes_sent_per_rank_per_step: int = 0  # the largest over the ranks, like the next three
+    bytes_off_node_per_rank_per_step: int = 0
+    peak_memory_bytes: int = 0
+    peak_device_bytes: int = 0
+    compute_seconds: dict[str, float] = field(default_factory=dict)  # by phase
+    communication_seconds: dict[str, float] = field(default_factory=dict)
+    fraction_in_compute: float = 1.0
+
+
+class Meter:
+    """Counts from the moment at which it is made."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+        self._usage, self._step = simulation.usage(), simulation.steps
+        self._seconds = dict(simulation.timers.seconds)
+
+    def read(self) -> Reading:
+        simulation, team = self._simulation, self._simulation.team
+        steps = max(1, simulation.steps - self._step)
+        phases = simulation.timers.since(self._seconds)
+        # After a rank has failed, the others cannot be asked.
+        usage = self._usage if team.failure else simulation.usage()
+        spent = [
+            now.counters.since(was.counters) for now, was in zip(usage, self._usage, strict=True)
+        ]
+        waited = {phase: min(spent[0].seconds.get(phase, 0), s) for phase, s in phases.items()}
+        return Reading(
+            ranks=team.size,
+            nodes=len(set(team.nodes)),
+            layout=simulation.layout.describe(),
+            transport=team.transport,
+            bytes_sent_per_rank_per_step=max(each.bytes_sent for each in spent) // steps,
+            bytes_off_node_per_rank_per_step=max(each.bytes_off_node for each in spent) // steps,
+            peak_memory_bytes=max(each.peak_memory_bytes for each in usage),
+            peak_device_bytes=max(each.peak_device_bytes for each in usage),
+            compute_seconds={phase: (s - waited[phase]) / steps for phase, s in phases.items()},
+            communication_seconds={phase: s / steps for phase, s in waited.items()},
+            fraction_in_compute=1 - sum(waited.values()) / (sum(phases.values()) or 1),
+        )

@@ -1,0 +1,37 @@
+"""What a run's ranks send, as planned and as counted while they step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gyroweave.model import Model
+from gyroweave.parallel.choice import Request, choose_layout
+from gyroweave.parallel.layout import Layout
+from gyroweave.parallel.team import Counters
+from gyroweave.parallel.traffic import TrafficCounter
+from gyroweave.solver.schedule import schedule
+from gyroweave.solver.tableaux import TABLEAUX
+
+
+def traffic_counter(model: Model, precision: str = "double") -> TrafficCounter:
+    """With an adaptive method, it counts a step that takes one substep."""
+    tableau = TABLEAUX.get(model.case.integer("DELTA_T_METHOD"))
+    stages = sum(each.out is not None for each in schedule(tableau).passes) if tableau else 4
+    return TrafficCounter(model, stages, 8 if precision == "single" else 16)
+
+
+def plan_layout(
+    model: Model, nodes: Sequence[int], request: str = "auto", precision: str = "double"
+) -> Layout:
+    """The layout for ranks on these nodes. It needs no MPI."""
+    if len(nodes) == 1 and Request.parse(request, 1).bands in (None, 1):
+        return Layout.whole(model.grid)
+    return choose_layout(traffic_counter(model, precision), nodes, request)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Of one rank, since it started."""
+
+    counters: Counters
+    peak_memory_bytes: int
+    peak_device_bytes: int
