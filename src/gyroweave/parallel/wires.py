@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,6 +14,7 @@ from gyroweave.errors import InputError
 from gyroweave.parallel.team import Messages, Team
 
 OVERRIDE = "GYROWEAVE_GPU_TRANSPORT"
+DeviceMessages = Sequence[tuple[int, Any]]  # with arrays of CuPy
 _GPU_TRANSPORTS = ("nccl", "mpi", "staged")
 
 
@@ -54,7 +55,7 @@ class GpuAwareWire(HostWire):
 class StagedWire(HostWire):
     name = "MPI through pinned memory"
 
-    def post(self, sends: Any, receives: Any) -> Transfer:
+    def post(self, sends: DeviceMessages, receives: DeviceMessages) -> Transfer:
         import cupyx
 
         outgoing, incoming = (
@@ -87,7 +88,7 @@ class NcclWire:
         self._nccl = nccl.NcclCommunicator(team.size, identity, team.rank)
         self._stream = cupy.cuda.Stream(non_blocking=True)
 
-    def post(self, sends: Any, receives: Any) -> Transfer:
+    def post(self, sends: DeviceMessages, receives: DeviceMessages) -> Transfer:
         import cupy
         from cupy.cuda import nccl
 

@@ -7,7 +7,7 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -62,15 +62,15 @@ def _lead(team: MpiTeam, work: Callable[[Team], Any]) -> tuple[Any, BaseExceptio
     except BaseException as problem:
         error = problem
     if team.failure is None:
-        shared = RunError(_describe(error)) if error else None
-        try:
-            with team.announced(
-                _FINISH, result, error if isinstance(error, GyroweaveError) else shared
-            ):
-                return result, error
-        except Exception as problem:  # a result that cannot be sent, or a late failure
-            team.failure = problem
-    team.abort(_describe(team.failure or RunError()), RunError.exit_status)
+        shared = error
+        if error is not None and not isinstance(error, GyroweaveError):
+            shared = RunError(_describe(error))
+        # A late failure, or a result that cannot be sent, is kept by the team.
+        with suppress(Exception), team.announced(_FINISH, result, shared):
+            pass
+    if team.failure is not None:
+        team.abort(_describe(team.failure), RunError.exit_status)
+    return result, error
 
 
 def _serve(team: MpiTeam) -> tuple[Any, BaseException | None]:

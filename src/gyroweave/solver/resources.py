@@ -49,7 +49,7 @@ def memory_needed(
     layout: Layout | None = None,
     rank: int = 0,
 ) -> dict[str, int]:
-    """An estimate of one rank's peak on the host, in bytes by purpose. It allocates nothing large."""
+    """An estimate of a rank's peak on the host, in bytes by purpose. Allocates nothing large."""
     grid, case, n_field = model.grid, model.case, model.gyroaverage.n_field
     layout = layout or Layout.whole(grid)
     band, index = layout.place(rank)
