@@ -1,1 +1,6 @@
-"""The operators as CUDA kernels, compiled at run time."""
+"""The operators on an NVIDIA GPU: CUDA C++ in kernels/, compiled at run time through CuPy."""
+
+from gyroweave.backends.cuda.backend import CudaBackend
+from gyroweave.backends.cuda.device import UntestedBackendWarning
+
+__all__ = ["CudaBackend", "UntestedBackendWarning"]

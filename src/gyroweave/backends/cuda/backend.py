@@ -1,0 +1,181 @@
+"""`Backend` on the CUDA kernels."""
+
+import warnings
+from collections.abc import Callable
+from functools import cached_property
+from types import ModuleType
+from typing import ClassVar, Self
+
+from gyroweave.backends.block import Block, Box, Part, Scope
+from gyroweave.backends.cuda import memory
+from gyroweave.backends.cuda.bracket import FusedBracket, LibraryBracket, make_bracket
+from gyroweave.backends.cuda.collider import CudaCollider
+from gyroweave.backends.cuda.device import Device, DeviceArray, UntestedBackendWarning
+from gyroweave.backends.cuda.replay import Replay, Work
+from gyroweave.backends.cuda.sums import Combinations, Terms, VelocitySums
+from gyroweave.backends.cuda.sweep import Sweep
+from gyroweave.backends.cuda.tables import Tables, is_small
+from gyroweave.backends.cuda.timers import DeviceTimers
+from gyroweave.backends.cuda.transfers import BUFFER_BYTES, Transfers
+from gyroweave.backends.protocol import ALL_PLANES, WholeBlockCollisions
+from gyroweave.backends.timers import Timers
+from gyroweave.model import Model
+from gyroweave.model.arrays import Complex
+from gyroweave.model.collisions.operator import CollisionOperator
+from gyroweave.model.transport import Projections
+
+_LIBRARY_BYTES = 1 << 30  # an allowance for CuPy, the driver and NVRTC on the host
+
+
+class CudaBackend(WholeBlockCollisions[DeviceArray]):
+    """Operations are queued on CuPy's current stream, and return before they are done."""
+
+    name: ClassVar[str] = "cuda"
+
+    def __init__(self, block: Block, threads: int = 1, precision: str = "double") -> None:
+        self._device = device = Device(precision)
+        warnings.warn(
+            "the cuda backend is untested on real GPUs: its kernels have only been compiled, and "
+            "run in an emulator. Compare a short run with --backend cpu before you rely on it",
+            UntestedBackendWarning,
+            stacklevel=1,  # so that it is shown once, whoever makes the backend
+        )
+        self.block, self.precision = block, precision
+        self.arrays: ModuleType = device.cupy
+        self._timers = DeviceTimers(device)
+        self.timers: Timers = self._timers
+        self._tables = Tables(device, block)
+        self._transfers = Transfers(self._tables)
+        self._combinations = Combinations(self._tables)
+        self._replays: dict[Work, Replay] = {}
+
+    # These are made on demand, since a block that only serves collisions needs none of them.
+    @cached_property
+    def _sums(self) -> VelocitySums:
+        return VelocitySums(self._whole_spectrum)
+
+    @cached_property
+    def _sweep(self) -> Sweep:
+        return Sweep(self._whole_spectrum)
+
+    @cached_property
+    def _bracket(self) -> FusedBracket | LibraryBracket | None:
+        return make_bracket(self._whole_spectrum) if self.block.model.has_bracket else None
+
+    @property
+    def _whole_spectrum(self) -> Tables:
+        if self.block.modes is not None:
+            raise ValueError("a block with only some modes serves colliders and packing alone")
+        return self._tables
+
+    @property
+    def description(self) -> str:
+        details = [self._device.name, f"{self.precision} precision"]
+        if self.block.modes is None and self._bracket:
+            details.append(f"{self._bracket.name} bracket")
+        return f"{self.name} ({', '.join(details)}; untested on hardware)"
+
+    @staticmethod
+    def memory_needed(
+        model: Model, states: int, threads: int, precision: str = "double"
+    ) -> dict[str, int]:
+        """On the host, where the collision operators wait until they go to the card."""
+        points = model.grid.n_theta * model.grid.n_modes
+        operators = 8 * points * (4 * CollisionOperator(model).rank + 2)
+        return {"workspace": 2 * BUFFER_BYTES + operators, "GPU libraries": _LIBRARY_BYTES}
+
+    @staticmethod
+    def device_memory_needed(
+        block: Block, states: int, precision: str = "double"
+    ) -> dict[str, int]:
+        return memory.device_memory_needed(block, states, precision)
+
+    @staticmethod
+    def require_device(block: Block, states: int, precision: str = "double") -> None:
+        memory.require_device(block, states, precision)
+
+    def peak_device_memory(self) -> int:
+        """CuPy keeps what it has once allocated, so the present use is the peak."""
+        return self._device.memory_in_use()
+
+    def synchronise(self) -> None:
+        self._device.synchronise()
+
+    def on_block(self, block: Block) -> Self:
+        return type(self)(block, precision=self.precision)
+
+    def to_host(self, array: DeviceArray) -> Complex:
+        values: Complex = self.arrays.asnumpy(array)
+        return values
+
+    def new_state(self) -> DeviceArray:
+        return self.arrays.zeros(self._tables.shape, self._device.complex)
+
+    def read(self, state: DeviceArray, part: Part) -> Complex:
+        return self._transfers.read(state, part)
+
+    def write(self, state: DeviceArray, part: Part, values: Complex) -> None:
+        self._transfers.write(state, part, values)
+
+    def pack(self, state: DeviceArray, box: Box) -> DeviceArray:
+        return self._transfers.pack(state, box)
+
+    def unpack(self, state: DeviceArray, box: Box, values: DeviceArray) -> None:
+        self._transfers.unpack(state, box, values)
+
+    def moments(self, state: DeviceArray, planes: slice = ALL_PLANES) -> DeviceArray:
+        return self._sums.moments(state, planes)
+
+    def stage(
+        self,
+        out: DeviceArray,
+        terms: Terms,
+        weight: float,
+        state: DeviceArray,
+        fields: DeviceArray,
+        await_halo: Callable[[], None] | None = None,
+    ) -> None:
+        if self._tables.checked(out) is self._tables.checked(state):
+            raise ValueError("a stage cannot overwrite the state that it evaluates")
+        bracket = self._bracket if weight else None
+        # The bracket needs no halo and can hide the wait for it, at the cost of one more pass.
+        if await_halo is not None and bracket and len(self.block.planes) < len(state):
+            with self.timers("linear"):
+                self._combinations.store(out, terms)
+            with self.timers("bracket"):
+                bracket.add(out, weight, state, self._stage_fields(fields))
+            terms, bracket = [(1.0, out)], None
+        if await_halo is not None:
+            await_halo()
+        with self.timers("linear"):
+            if not weight:
+                self._combinations.store(out, terms)
+                return
+            fields = self._stage_fields(fields)
+            self._sweep.run(out, terms, weight, state, fields)
+        if bracket:
+            with self.timers("bracket"):
+                bracket.add(out, weight, state, fields)
+
+    def _stage_fields(self, fields: DeviceArray) -> DeviceArray:
+        rows = self._tables.n_field + self.block.model.grid.n_species
+        return self._tables.fields(fields, rows, self._device.complex)
+
+    def new_collider(self, scope: Scope) -> CudaCollider:
+        return CudaCollider(self._tables, scope)
+
+    def norm(self, terms: Terms) -> float:
+        return self._combinations.norm(terms)
+
+    def project(
+        self, state: DeviceArray, fields: DeviceArray, projections: Projections, planes: slice
+    ) -> Complex:
+        return self.to_host(self._sums.project(state, fields, projections, planes))
+
+    def repeat(self, work: Work, fields: DeviceArray) -> DeviceArray:
+        """`work(fields)`, which must act on the same states each time and do nothing on the host."""
+        if self.block.model.has_bracket or not is_small(self.block):
+            return work(fields)
+        if work not in self._replays:
+            self._replays = {work: Replay(self._device, self._timers, work)}
+        return self._replays[work](fields)

@@ -1,0 +1,79 @@
+"""CuPy and the card: finding them, and moving arrays."""
+
+import importlib
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from gyroweave.errors import InputError
+
+DeviceArray: TypeAlias = Any  # cupy.ndarray, which is optional and has no type information
+
+_REAL_TYPES = {"double": np.float64, "single": np.float32}
+_OLDEST_CUPY = 14
+
+
+class UntestedBackendWarning(UserWarning):
+    """The backend has been checked in an emulator, but not on the hardware that it is for."""
+
+
+def real_type(precision: str) -> np.dtype[Any]:
+    if precision not in _REAL_TYPES:
+        raise InputError(f"there is no precision {precision!r}; choose double or single")
+    return np.dtype(_REAL_TYPES[precision])
+
+
+def find_cupy() -> ModuleType:
+    """CuPy with a GPU that answers, or else an error that says which of them is missing."""
+    install = "run `pip install 'gyroweave[cuda13]'`, or `gyroweave[cuda12]` for a CUDA 12 driver"
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        problem = "is not installed" if absent else f"does not load ({_one_line(error)})"
+        raise InputError(f"CuPy {problem}; {install}") from error
+    if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
+        raise InputError(f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}; {install}")
+    try:
+        cupy.cuda.runtime.memGetInfo()  # fails without a driver, a card, or the right to use it
+    except RuntimeError as error:
+        advice = "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use --backend cpu"
+        raise InputError(f"no GPU can be used ({_one_line(error)}); {advice}") from error
+    return cupy
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:200]
+
+
+class Device:
+    """CuPy's current card. All work is queued on CuPy's current stream."""
+
+    def __init__(self, precision: str) -> None:
+        self.precision = precision
+        self.real = real_type(precision)
+        self.complex = np.result_type(self.real, np.complex64)
+        self.cupy = find_cupy()
+
+    @property
+    def name(self) -> str:
+        runtime = self.cupy.cuda.runtime
+        return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
+
+    def upload(self, values: ArrayLike, dtype: DTypeLike = np.float64) -> DeviceArray:
+        return self.cupy.asarray(np.ascontiguousarray(values, dtype=dtype))
+
+    def synchronise(self) -> None:
+        self.cupy.cuda.get_current_stream().synchronize()
+
+    def memory_in_use(self) -> int:
+        """By all processes on the card, as `nvidia-smi` counts it."""
+        free, total = self.cupy.cuda.runtime.memGetInfo()
+        return int(total - free)
+
+    def memory_available(self) -> int:
+        """What is free, and what CuPy holds for reuse."""
+        free, _ = self.cupy.cuda.runtime.memGetInfo()
+        return int(free + self.cupy.get_default_memory_pool().free_bytes())

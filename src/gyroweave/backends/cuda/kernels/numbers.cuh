@@ -1,0 +1,68 @@
+// Complex numbers, and the few helpers that all kernels share.
+//
+// program.py defines `Real` and the constants named kLikeThis ahead of each file. Nothing is
+// included from the CUDA toolkit, so NVRTC needs no headers.
+
+#define INLINE __device__ __forceinline__
+
+// Offsets into a state pass 2³¹, so every one of them is an Index.
+using Index = long long;
+
+template <class T>
+struct alignas(2 * sizeof(T)) ComplexOf {
+    T re, im;
+};
+
+using Complex = ComplexOf<Real>;  // the precision of the state
+using Wide = ComplexOf<double>;   // for sums in which terms cancel
+
+template <class T>
+INLINE ComplexOf<T> operator+(ComplexOf<T> a, ComplexOf<T> b) {
+    return {a.re + b.re, a.im + b.im};
+}
+
+template <class T>
+INLINE ComplexOf<T> operator-(ComplexOf<T> a, ComplexOf<T> b) {
+    return {a.re - b.re, a.im - b.im};
+}
+
+template <class T>
+INLINE ComplexOf<T> operator*(T a, ComplexOf<T> b) {
+    return {a * b.re, a * b.im};
+}
+
+template <class T>
+INLINE ComplexOf<T> operator*(ComplexOf<T> a, ComplexOf<T> b) {
+    return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+
+template <class T>
+INLINE void operator+=(ComplexOf<T>& a, ComplexOf<T> b) {
+    a = a + b;
+}
+
+template <class T>
+INLINE ComplexOf<T> conjugate(ComplexOf<T> a) {
+    return {a.re, -a.im};
+}
+
+template <class T>
+INLINE ComplexOf<T> times_i(ComplexOf<T> a) {
+    return {-a.im, a.re};
+}
+
+template <class T>
+INLINE Wide widen(ComplexOf<T> a) {
+    return {double(a.re), double(a.im)};
+}
+
+INLINE Complex narrow(Wide a) { return {Real(a.re), Real(a.im)}; }
+
+INLINE Index thread_in_grid() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+// Starts a load that a later instruction will repeat, without holding a register for it.
+INLINE void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+#endif
+}

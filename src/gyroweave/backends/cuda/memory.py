@@ -1,0 +1,79 @@
+"""What a block needs of the card. The estimate allocates nothing and needs no CuPy."""
+
+import math
+
+from gyroweave.backends.block import Block
+from gyroweave.backends.cuda.batches import MOST_PITCHES_IN_REGISTERS, planes_in_a_batch
+from gyroweave.backends.cuda.bracket import plan_bracket
+from gyroweave.backends.cuda.device import Device, real_type
+from gyroweave.backends.cuda.factored import PITCH_SUMS
+from gyroweave.backends.cuda.tables import state_shape
+from gyroweave.backends.cuda.transfers import BUFFER_BYTES
+from gyroweave.errors import InputError
+from gyroweave.model.collisions.operator import CollisionOperator
+
+_CONTEXT_BYTES = 700 << 20  # an allowance for the driver, the code and the libraries
+_FIELD_COPIES = 10  # present and past fields, moments, the solver's coefficients, and temporaries
+_PROJECTIONS = 9
+
+
+def device_memory_needed(block: Block, states: int, precision: str) -> dict[str, int]:
+    """Bytes by purpose."""
+    model, grid = block.model, block.model.grid
+    itemsize = 2 * real_type(precision).itemsize
+    planes, _, modes = shape = state_shape(block)
+    state = itemsize * math.prod(shape)
+    workspace = 2 * BUFFER_BYTES + 16 * _PROJECTIONS * grid.n_species * modes
+    if model.has_bracket and block.modes is None:
+        workspace += itemsize * plan_bracket(block, itemsize).workspace(grid)
+    rows = _FIELD_COPIES * (model.gyroaverage.n_field + grid.n_species)
+    return {
+        "state": states * state,
+        "gyroaverages": state // 2,
+        "collisions": _collisions(block),
+        "fields": 16 * rows * planes * modes,
+        "workspace": workspace,
+        "program": _CONTEXT_BYTES,
+    }
+
+
+def _collisions(block: Block) -> int:
+    """Ranks that share a plane share its points for the collision step, so each has its fraction."""
+    model, grid = block.model, block.model.grid
+    collisions, planes = CollisionOperator(model), len(block.planes)
+    plane_bytes = 16 * 2 * len(block.pairs) * len(block.mode_range)
+    points = planes * plane_bytes // (16 * grid.n_velocity)
+    work_array = plane_bytes * planes_in_a_batch(planes, plane_bytes)
+
+    def tables(whole_species: bool, rank: int, varies: bool) -> int:
+        order = grid.n_xi * (grid.n_energy if whole_species else 1)
+        matrices = 8 * (5 if varies else 3) * planes * grid.n_velocity * order
+        if not (rank or whole_species) and grid.n_xi <= MOST_PITCHES_IN_REGISTERS:
+            return matrices
+        arrays = (6 if varies else 3) + bool(rank) * PITCH_SUMS / grid.n_xi
+        # η and ζ, and the gain and the stiffness during set-up.
+        return matrices + int(arrays * work_array) + 48 * rank * points
+
+    total = collisions.bytes_per_point * points
+    if model.case["EXPLICIT_TRAP_FLAG"] == 1:
+        total += tables(collisions.trapping_needs_whole_species, 0, varies=False)
+    if collisions.dense:
+        return total + work_array
+    varies = any(species.depends_on_s for species in collisions.on_plane(0).species)
+    return total + tables(collisions.needs_whole_species, collisions.rank, varies)
+
+
+def require_device(block: Block, states: int, precision: str) -> None:
+    needed = sum(device_memory_needed(block, states, precision).values())
+    need = f"{block.model.case.source}: this case needs a GPU with {needed / 1e9:.3g} GB of memory"
+    try:
+        device = Device(precision)
+    except InputError as error:
+        raise InputError(f"{need}, but {error}") from error
+    available = device.memory_available()
+    if needed - _CONTEXT_BYTES > available:  # asking has made the context, so that is paid for
+        smaller = "--precision single, " if precision == "double" else ""
+        raise InputError(
+            f"{need}, and the {device.name} has {available / 1e9:.3g} GB free; use {smaller}more "
+            "GPUs or --backend cpu, or lower N_RADIAL, N_TOROIDAL, N_THETA, N_ENERGY or N_XI"
+        )

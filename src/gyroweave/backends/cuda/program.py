@@ -1,0 +1,97 @@
+"""The files of kernels/, specialised by constants and compiled by NVRTC.
+
+CuPy keeps what it has compiled in memory and on disk, under a hash of the source.
+"""
+
+import functools
+import re
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from gyroweave.backends.cuda.device import Device
+from gyroweave.errors import RunError
+
+THREADS = 256  # in a block, unless a kernel has a reason for another shape
+OPTIONS = ("--std=c++17",)
+
+
+def blocks_for(count: int, per_block: int = THREADS) -> int:
+    return -(-count // per_block)
+
+
+def power_of_two_from(count: int) -> int:
+    """The smallest that is not below `count`."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
+@functools.cache
+def _text(name: str) -> str:
+    """A file with its includes in place, so that the hash covers them, and in plain ASCII."""
+    seen = set()
+
+    def expand(file: str) -> list[str]:
+        if file in seen:
+            return []
+        seen.add(file)
+        path = resources.files(__package__) / "kernels" / file
+        lines = [f'#line 1 "{file}"']
+        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
+            if included := re.fullmatch(r'#include "(.*)"', line):
+                lines += [*expand(included[1]), f'#line {number + 1} "{file}"']
+            else:
+                lines.append(line.partition("//")[0])
+        return lines
+
+    return "\n".join(expand(name)) + "\n"
+
+
+def source(name: str, precision: str, constants: Mapping[str, int]) -> str:
+    """`first_pair` becomes kFirstPair. Unused constants are left out, so more cases share a file."""
+    text = _text(name)
+    lines = [f"using Real = {'double' if precision == 'double' else 'float'};"]
+    for key, value in sorted({"threads": THREADS, **constants}.items()):
+        identifier = "k" + key.title().replace("_", "")
+        if re.search(rf"\b{identifier}\b", text):
+            lines.append(f"constexpr int {identifier} = {int(value)};")
+    return "\n".join([*lines, text])
+
+
+class Program:
+    """One file of kernels."""
+
+    def __init__(self, device: Device, name: str, **constants: int) -> None:
+        code = source(name, device.precision, constants)
+        self._module = device.cupy.RawModule(code=code, options=OPTIONS)
+        self._kernels: dict[str, Any] = {}
+        try:
+            self._module.compile()
+        except (device.cupy.cuda.compiler.CompileException, ImportError, RuntimeError) as error:
+            raise RunError(f"NVRTC could not compile {name} for this GPU: {error}") from error
+
+    def launch(
+        self, name: str, grid: tuple[int, ...], block: tuple[int, ...], *arguments: object
+    ) -> None:
+        """Scalar parameters are all Index or double, and structures come from `structure`."""
+        if name not in self._kernels:
+            self._kernels[name] = self._module.get_function(name)
+        if all(grid):
+            self._kernels[name](grid, block, tuple(map(_parameter, arguments)))
+
+    def for_each(self, name: str, count: int, *arguments: object, layers: int = 1) -> None:
+        """With at least `count` threads along the first axis, and `layers` along the second."""
+        self.launch(name, (blocks_for(count), layers), (THREADS,), *arguments)
+
+
+def _parameter(argument: object) -> object:
+    if isinstance(argument, int | np.integer):
+        return np.int64(argument)
+    return np.float64(argument) if isinstance(argument, float) else argument
+
+
+def structure(*members: np.ndarray) -> np.ndarray:
+    """A parameter that is passed by value. Its members must need no padding between them."""
+    data = b"".join(member.tobytes() for member in members)
+    return np.frombuffer(data, dtype=f"V{len(data)}")

@@ -1,0 +1,96 @@
+"""The linear terms with the Runge–Kutta update: the tables and the launch of kernels/sweep.cu."""
+
+import math
+
+import numpy as np
+
+from gyroweave.backends.cuda.device import DeviceArray
+from gyroweave.backends.cuda.program import (
+    THREADS,
+    Program,
+    blocks_for,
+    power_of_two_from,
+    structure,
+)
+from gyroweave.backends.cuda.sums import Terms, terms_parameter
+from gyroweave.backends.cuda.tables import FULL_CARD, Tables
+from gyroweave.model.arrays import Real
+from gyroweave.model.shear import ShearTerms
+from gyroweave.model.streaming import stream_factors
+
+_TILE_BYTES = 512  # of one slab, read together by a block of threads
+_BAND_TILES = 64
+_SHORTEST_SEGMENT = 2  # planes; each segment repeats the work of a halo
+
+
+class Sweep:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        device, block, model = tables.device, tables.block, tables.block.model
+        modes, linear, shear = model.modes, model.linear, ShearTerms(model)
+        by_mode = np.broadcast_arrays(
+            modes.k_radial,
+            modes.k_theta[:, None],
+            linear.filter_radial,
+            linear.filter_binormal[:, None],
+        )
+        links = [modes.link(turns) for turns in (-1, 0, 1)]
+        # The kernel supplies the k_θ of the shear's harmonic factor.
+        waves = np.append(shear.taps * modes.box_length / (2 * math.pi), 0)
+        self._coefficients = (
+            device.upload([self._on_plane(shear, j) for j in block.stored_planes], device.real),
+            device.upload(np.stack(by_mode, axis=-1), device.real),
+            device.upload(block.neighbours + np.array([0, 1]), np.int32),
+            device.upload([index for index, _ in links], np.int32),
+            device.upload([phase[:: modes.p.size] for _, phase in links], device.complex),
+            device.upload(stream_factors(model.case, modes.n), device.real),
+            device.upload(waves, device.real),
+            structure(np.array([linear.derivative, linear.filter], dtype=device.real)),
+        )
+
+        _, slots, mode_count = tables.shape
+        tile = min(power_of_two_from(mode_count), _TILE_BYTES // device.complex.itemsize)
+        tiles = blocks_for(mode_count, tile)
+        bands = blocks_for(tiles, _BAND_TILES)
+        wanted = FULL_CARD // (slots * mode_count)
+        segments = max(1, min(wanted, len(block.planes) // _SHORTEST_SEGMENT))
+        self._block = tile, min(THREADS // tile, slots)
+        self._grid = blocks_for(tiles, bands), blocks_for(slots, self._block[1]), bands * segments
+        self._constants = {
+            "half_width": linear.half_width,
+            "segments": segments,
+            "waves": shear.taps.size,
+            "advects_potential": shear.has_curvature,
+        }
+        self._programs: dict[int, Program] = {}
+
+    def run(
+        self, out: DeviceArray, terms: Terms, weight: float, state: DeviceArray, fields: DeviceArray
+    ) -> None:
+        """The arrays must have been checked, and the fields be in the precision of the state."""
+        tables = self._tables
+        own = float(sum(c for c, x in terms if x is state))  # which the kernel reads anyway
+        others = [(c, x) for c, x in terms if x is not state]
+        count = len(others)
+        if count not in self._programs:
+            self._programs[count] = tables.program("sweep.cu", terms=count, **self._constants)
+        self._programs[count].launch(
+            "sweep",
+            self._grid,
+            self._block,
+            *(out, terms_parameter(tables, others), own, float(weight), state, fields),
+            *tables.potential,
+            *self._coefficients,
+        )
+
+    def _on_plane(self, shear: ShearTerms, plane: int) -> Real:
+        """One `SlabCoefficients` for each slot."""
+        linear = self._tables.block.model.linear
+        c = linear.on_plane(plane)
+        return self._tables.by_slot(
+            [
+                *(linear.upwind_speed, linear.correction_weight, c.streaming, c.upwind),
+                *(c.damping_radial, c.damping_binormal, c.drift_radial, c.drift_binormal),
+                *(c.drive, *shear.on_plane(plane), 0),
+            ]
+        )

@@ -1,0 +1,43 @@
+"""The emulated card's state, and its stream: work runs at once, unless a graph is being recorded."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Emulation:
+    # For tests to set.
+    present: bool = True
+    total_bytes: int = 80 * 10**9
+    reverse: bool = False  # the order of threads and blocks
+    # "last block" runs that alone of each grid, and "nothing" compiles nothing either. Both leave
+    # large arrays untouched, so that they serve for cases far beyond the host's memory.
+    extent: str = "all"
+
+    # For tests to read.
+    used_bytes: int = 0
+    peak_bytes: int = 0
+    largest_transfer: int = 0
+    graph_launches: int = 0
+    sources: set[str] = field(default_factory=set)
+    launched: set[str] = field(default_factory=set)
+
+    recording: list | None = None
+    private_pool: bool = False
+
+    def reset(self, **settings):
+        self.__init__(used_bytes=self.used_bytes, peak_bytes=self.used_bytes, **settings)
+
+
+emulation = Emulation()
+
+
+def submit(work):
+    if emulation.recording is None:
+        work()
+    else:
+        emulation.recording.append(work)
+
+
+def forbid_in_graph(what):
+    if emulation.recording is not None:
+        raise RuntimeError(f"{what} is not allowed during stream capture")

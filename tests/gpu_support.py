@@ -1,0 +1,122 @@
+"""The two cards that the GPU tests run on, a real one and an emulated one, and NVRTC."""
+
+import ctypes
+import functools
+import importlib
+import importlib.metadata
+import shutil
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from gyroweave import InputError
+from gyroweave.backends import Block
+from gyroweave.backends.cuda import CudaBackend
+from gyroweave.backends.cuda.device import find_cupy
+from gyroweave.backends.cuda.program import OPTIONS
+
+EMULATOR = Path(__file__).resolve().parent / "gpu_emulator"
+TOLERANCE = {"double": 1e-13, "single": 3e-6}
+accept_untested = pytest.mark.filterwarnings("ignore:the cuda backend is untested")
+
+_stand_in = {}  # its modules, while they are not in sys.modules
+
+
+def _take_cupy():
+    names = [name for name in sys.modules if name.partition(".")[0] == "cupy"]
+    return {name: sys.modules.pop(name) for name in names}
+
+
+@contextmanager
+def emulated(**settings):
+    """Meanwhile `import cupy` gives the stand-in. Yields its settings and counters."""
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip("the GPU emulator needs Linux and g++")
+    real = _take_cupy()
+    sys.modules.update(_stand_in)
+    sys.path.insert(0, str(EMULATOR))
+    try:
+        emulation = importlib.import_module("cupy").emulation
+        emulation.reset(**settings)
+        yield emulation
+    finally:
+        sys.path.remove(str(EMULATOR))
+        _stand_in.update(_take_cupy())
+        sys.modules.update(real)
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        find_cupy()
+    except InputError as error:
+        return f"needs a real GPU: {str(error).partition(';')[0]}"
+    return None
+
+
+@pytest.fixture(params=["emulator", "hardware"])
+def orders(request):
+    """Selects the card. `for _ in orders()` runs the emulator's threads forwards and backwards."""
+    if request.param == "hardware":
+        if reason := why_no_gpu():
+            pytest.skip(reason)
+        yield lambda: [None]
+        return
+    with emulated() as emulation:
+
+        def both():
+            for emulation.reverse in (False, True):
+                yield
+
+        yield both
+
+
+@pytest.fixture
+def emulation():
+    with emulated() as settings:
+        yield settings
+
+
+def quick_or_long(everything, quick):
+    """The emulator compiles for each grid, which takes longer than the test."""
+    return [pytest.param(x, marks=() if x in quick else pytest.mark.long) for x in everything]
+
+
+def cuda_backend(model, block=None, precision="double"):
+    return CudaBackend(block or Block.whole(model), precision=precision)
+
+
+@functools.cache
+def _nvrtc():
+    for package in ("nvidia-cuda-nvrtc-cu12", "nvidia-cuda-nvrtc"):
+        try:
+            files = importlib.metadata.files(package)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+        for stem in ("libnvrtc-builtins.so", "libnvrtc.so"):  # the second looks for the first
+            path = next(file for file in files if file.name.startswith(stem))
+            library = ctypes.CDLL(str(path.locate()))
+        return library
+    pytest.skip("NVRTC is not installed; it is in the package nvidia-cuda-nvrtc-cu12")
+
+
+def compile_with_nvrtc(source, architecture):
+    """Returns the log, which has the assembler's report. The options include CuPy's own."""
+    nvrtc, program, size = _nvrtc(), ctypes.c_void_p(), ctypes.c_size_t()
+    options = [*OPTIONS, "-ftz=true", "--device-as-default-execution-space"]
+    options += [f"-arch={architecture}", "--ptxas-options=-v"]
+    assert not nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"k.cu", 0, 0, 0)
+    try:
+        words = (ctypes.c_char_p * len(options))(*map(str.encode, options))
+        status = nvrtc.nvrtcCompileProgram(program, len(options), words)
+        nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+        log = ctypes.create_string_buffer(size.value)
+        nvrtc.nvrtcGetProgramLog(program, log)
+        assert status == 0, log.value.decode()
+        nvrtc.nvrtcGetCUBINSize(program, ctypes.byref(size))
+        assert size.value > 0
+    finally:
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    return log.value.decode()
