@@ -78,6 +78,7 @@ def launched_rank(environment: Mapping[str, str] = os.environ) -> int:
     return place.rank if place else 0
 
 
+@cache
 def load() -> ModuleType:
     """`mpi4py.MPI`, initialised. Only the thread that calls this first may use it."""
     try:

@@ -1,0 +1,1 @@
+"""The benchmarks: patterns of traffic, their catalogue, and the loop over tests and sizes."""

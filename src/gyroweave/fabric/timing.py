@@ -1,0 +1,94 @@
+"""Running a loop in step on many ranks, and pooling what they measured."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gyroweave.fabric import mpi
+from gyroweave.fabric.loops import Loop
+from gyroweave.fabric.results import PROBABILITIES, Result
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+_SHORTEST, _BIN_WIDTH, _BINS = 1e-10, 0.004, 9000  # 0.1 ns to 4 days, in steps of 0.4%
+_LARGEST_BATCH = 1 << 20
+
+
+def largest(comm: MPI.Intracomm, *values: float) -> list[float]:
+    """The maximum over ranks of each value."""
+    array, library = np.array(values, float), mpi.load()
+    comm.Allreduce(library.IN_PLACE, array, library.MAX)
+    return list(map(float, array))
+
+
+class Tally:
+    """Times in a histogram, so that pooling costs the same for any number of ranks."""
+
+    def __init__(self) -> None:
+        self.count, self.total = 0, 0.0
+        self._least, self._most = math.inf, 0.0
+        self._bins = np.zeros(_BINS)
+
+    def add(self, seconds: NDArray[np.float64]) -> None:
+        self.count += seconds.size
+        self.total += float(seconds.sum())
+        self._least = min(self._least, float(seconds.min()))
+        self._most = max(self._most, float(seconds.max()))
+        index = np.log(np.maximum(seconds, _SHORTEST) / _SHORTEST) / _BIN_WIDTH
+        np.add.at(self._bins, np.minimum(index.astype(int), _BINS - 1), 1)
+
+    def describe(self, result: Result, comm: MPI.Intracomm | None = None) -> Result:
+        """A result with these times, pooled with those of a communicator's other ranks."""
+        sums = np.append(self._bins, self.total)
+        extremes = np.array([-self._least, self._most, self.total / max(self.count, 1), self.count])
+        if comm is not None:
+            library = mpi.load()
+            comm.Allreduce(library.IN_PLACE, sums, library.SUM)
+            comm.Allreduce(library.IN_PLACE, extremes, library.MAX)
+        least, most, slowest_rank, iterations = map(float, np.abs(extremes))
+        below = np.cumsum(sums[:-1])
+        bins = np.searchsorted(below, np.array(PROBABILITIES) * below[-1] * (1 - 1e-12))
+        quantiles = np.clip(_SHORTEST * np.exp((bins + 0.5) * _BIN_WIDTH), least, most).tolist()
+        return replace(
+            result,
+            seconds=min(max(float(sums[-1] / below[-1]), least), most),
+            seconds_min=least,
+            seconds_median=quantiles[PROBABILITIES.index(0.5)],
+            seconds_p99=quantiles[PROBABILITIES.index(0.99)],
+            seconds_max=most,
+            seconds_slowest_rank=slowest_rank if comm is not None else None,
+            seconds_quantiles=quantiles,
+            iterations=int(iterations),
+        )
+
+
+class Pacer:
+    """Runs a loop in growing batches, between which the ranks agree on how much time is left."""
+
+    def __init__(self, loop: Loop, together: MPI.Intracomm) -> None:
+        self._loop, self._together = loop, together
+        self._batch, self._pace = 1, math.inf
+
+    def run(
+        self, iterations: int, seconds: float, tally: Tally | None = None, divisor: float = 1
+    ) -> None:
+        """Make this many iterations, or as many as fit in the time, but at least one."""
+        while iterations > 0 and seconds > 0:
+            fitting = min(seconds / self._pace, self._batch) if self._pace < math.inf else 1
+            count = max(1, min(iterations, int(fitting)))
+            # Python has just had the caches; a short iteration would show it.
+            lead_in = 2 if self._pace < 1e-3 else 0
+            began = time.perf_counter()
+            times = self._loop.run(count, self._together, lead_in)
+            (spent,) = largest(self._together, time.perf_counter() - began)
+            if tally is not None:
+                tally.add(times / divisor)
+            self._pace, self._batch = spent / (count + lead_in), min(8 * count, _LARGEST_BATCH)
+            iterations, seconds = iterations - count, seconds - spent
