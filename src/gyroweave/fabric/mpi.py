@@ -161,7 +161,7 @@ def library(environment: Mapping[str, str] | None = None) -> Library:
 
 
 @cache
-def _version_text(launcher: str) -> str:
+def version_text(launcher: str) -> str:
     with suppress(OSError, subprocess.TimeoutExpired):
         answer = subprocess.run(
             [launcher, "--version"], capture_output=True, text=True, errors="replace", timeout=30
@@ -171,7 +171,7 @@ def _version_text(launcher: str) -> str:
 
 
 def _belongs_to(launcher: str, found: Library) -> bool:
-    text = _version_text(launcher)
+    text = version_text(launcher)
     if "Open MPI" in text or "OpenRTE" in text:
         return found.family == "openmpi" and f") {found.version.split('.')[0]}." in text
     return found.family == "mpich" and text != ""
@@ -230,9 +230,9 @@ def local_launch(
         if ranks > usable_cores():
             variables.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
         options = ["--oversubscribe", "--bind-to", "none", "--host", f"localhost:{ranks}"]
-    elif "HYDRA" in _version_text(launcher):
+    elif "HYDRA" in version_text(launcher):
         options = ["-launcher", "fork", "-hosts", "localhost", "-bind-to", "none"]
-    elif "Intel" in _version_text(launcher):
+    elif "Intel" in version_text(launcher):
         variables |= {"I_MPI_PIN": "0"}
         options = ["-launcher", "fork", "-hosts", "localhost"]
     return [launcher, *options, "-n", str(ranks), *command], variables
