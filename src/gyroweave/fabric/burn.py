@@ -15,9 +15,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from gyroweave.errors import InputError, RunError
+from gyroweave.fabric import mpi
 from gyroweave.fabric.bench.options import require_choice
 from gyroweave.fabric.capacity import format_bytes
-from gyroweave.fabric.context import own_cores
+from gyroweave.fabric.context import describe, own_cores
 from gyroweave.fabric.job import Job, require_positive
 from gyroweave.fabric.memory import Array, GpuMemory, Memory, find_gpus
 from gyroweave.fabric.results import Result, rate
@@ -148,7 +149,7 @@ class Burn:
     def __init__(self, options: Options, limit: float, job: Job | None = None) -> None:
         self._options, self._limit, self._job = options, limit, job
         self._host = socket.gethostname()
-        self.faults: list[str] = []
+        self._faults: list[str] = []
         self._gpus: dict[str, int] = {}  # by PCI address
         wanted = options.device == "gpu" or options.gpus is not None
         # A machine whose GPUs have failed must not pass on its CPUs.
@@ -157,6 +158,7 @@ class Burn:
             if options.device != "cpu":
                 self._find_gpus()
             self._divide()
+            self.context = describe(job)
 
     def _find_gpus(self) -> None:
         os.environ["CUPY_TF32"] = "0"  # which would round the factors to 10 bits
@@ -166,7 +168,7 @@ class Burn:
             self._on_gpus = True
         except RuntimeError as error:
             if self._on_gpus:
-                self.faults.append(f"{self._host}: {error}; --device cpu burns the CPUs")
+                self._faults.append(f"{self._host}: {error}; --device cpu burns the CPUs")
 
     def _divide(self) -> None:
         job, mine = self._job, (list(self._gpus), own_cores())
@@ -174,7 +176,7 @@ class Burn:
         on_node = sorted({gpu for gpus, _ in seen for gpu in gpus})
         expected = self._options.gpus or 0
         if local == 0 and on_node and len(on_node) < expected:
-            self.faults.append(f"{self._host}: has {len(on_node)} GPUs, not {expected}")
+            self._faults.append(f"{self._host}: has {len(on_node)} GPUs, not {expected}")
         for turn, gpu in enumerate(on_node):
             takers = [rank for rank, (gpus, _) in enumerate(seen) if gpu in gpus]
             if takers[turn % len(takers)] != local:
@@ -184,8 +186,18 @@ class Burn:
         self._local_ranks = len(seen)
         self._cpu_name = f"{self._host} cpu" + (str(local) if len(seen) > 1 else "")
 
-    def results(self) -> list[Result]:
-        """Burn all devices at once. One that fails joins `faults`, and the others go on."""
+    def results(self) -> tuple[list[Result], list[str]]:
+        """The results and faults, of the whole job on rank 0. A fault stops only its device."""
+        everyone = [(self._burn_all(), self._faults)]
+        if job := self._job:
+            # A rank that has no device of its own waits here from the start.
+            with job.step("waiting for the other ranks", self._options.seconds + 4 * self._limit):
+                mpi.barrier(job.world)
+                everyone = job.world.gather(everyone[0]) or everyone
+        faults = dict.fromkeys(fault for _, some in everyone for fault in some)
+        return [result for some, _ in everyone for result in some], list(faults)
+
+    def _burn_all(self) -> list[Result]:
         if not self._on_gpus:
             with threadpool_limits(self._threads):
                 return self._guarded(self._cpu_name, Memory)
@@ -206,7 +218,7 @@ class Burn:
                     if isinstance(memory, GpuMemory):
                         results[-1] = replace(results[-1], celsius=_temperature(memory.bus_id))
         except (RuntimeError, MemoryError) as error:
-            self.faults.append(f"{device}: {error or 'the memory ran out'}")
+            self._faults.append(f"{device}: {str(error) or 'the memory ran out'}")
         return results
 
     def _steps(self, memory: Memory) -> Iterator[tuple[str, float, Callable[[], Result]]]:
@@ -228,7 +240,9 @@ class Burn:
             arguments = (memory, precision, order, slots, seconds, options.inject_error)
             yield f"burn-{precision}", seconds, partial(burn_products, *arguments)
             memory.available()  # returns the products to the device
-        size = min(_COPY_BYTES[memory.name] // (self._local_ranks if on_host else 1), available // 4)
+        size = min(
+            _COPY_BYTES[memory.name] // (self._local_ranks if on_host else 1), available // 4
+        )
         seconds = min(options.seconds / 10, 3)
         threads = self._threads if on_host else 1
         yield "memory-bandwidth", seconds, partial(copy_memory, memory, size, threads, seconds)

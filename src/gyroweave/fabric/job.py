@@ -20,7 +20,6 @@ from gyroweave.fabric.watchdog import time_limit
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-DEFAULT_TIME_LIMIT = 120.0
 _ADVICE = "a host or link may be down; if the step is only slow, raise --time-limit"
 
 
@@ -32,7 +31,7 @@ def require_positive(option: str, value: float, most: float = 1e9) -> None:
 class Job:
     """Starts MPI. All ranks must make it, and call its methods, together."""
 
-    def __init__(self, limit: float = DEFAULT_TIME_LIMIT) -> None:
+    def __init__(self, limit: float) -> None:
         self.limit = limit
         self.host = socket.gethostname()
         with self.step("starting MPI"):

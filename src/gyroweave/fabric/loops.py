@@ -213,7 +213,9 @@ class Loop:
 
     # Running
 
-    def run(self, iterations: int, together: MPI.Intracomm, lead_in: int = 0) -> NDArray[np.float64]:
+    def run(
+        self, iterations: int, together: MPI.Intracomm, lead_in: int = 0
+    ) -> NDArray[np.float64]:
         """The seconds of each iteration, after a barrier and some that are not kept."""
         seconds = np.zeros(iterations)
         self.memory.synchronize()

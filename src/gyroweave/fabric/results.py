@@ -3,15 +3,17 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
 from gyroweave.errors import InputError
 from gyroweave.pages.page import save_whole
+from gyroweave.version import __version__
 
 SCHEMA = 1
+OUR_NAME = f"gyroweave {__version__}"
 PROBABILITIES = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999)
 LARGEST_FILE = 1 << 30
 
@@ -49,6 +51,16 @@ class Result:
     def title(self) -> str:
         details = ", ".join(filter(None, (self.variant, self.device)))
         return f"{self.test} ({details})" if details else self.test
+
+    @property
+    def headline(self) -> str:
+        """The member by which this test is usually judged."""
+        if self.flops_per_second is not None:
+            return "flops_per_second"
+        if self.test.startswith("nccl-"):
+            return "bus_bytes_per_second"
+        streams = "bandwidth" in self.test or self.test in ("put", "get", "accumulate")
+        return "bytes_per_second" if streams or self.seconds is None else "seconds"
 
     def to_json(self) -> dict[str, Any]:
         always = ("seconds", "seconds_min")
@@ -89,6 +101,21 @@ class Run:
     results: list[Result] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def joined(runs: Sequence["Run"]) -> "Run":
+        """Several runs as one, with the circumstances that they have in common."""
+        first = runs[0]
+        return Run(
+            first.kind if all(run.kind == first.kind for run in runs) else "import",
+            ", ".join(dict.fromkeys(run.source for run in runs)),
+            first.label,
+            all(run.complete for run in runs),
+            {k: v for k, v in first.context.items() if all(r.context.get(k) == v for r in runs)},
+            [result for run in runs for result in run.results],
+            [fault for run in runs for fault in run.faults],
+            [note for run in runs for note in run.notes],
+        )
 
     def problems(self) -> list[str]:
         """Why this run cannot pass, whatever its figures are."""

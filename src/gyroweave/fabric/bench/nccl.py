@@ -33,7 +33,9 @@ def _connect(loop: Loop) -> tuple[Any, Any]:
     return nccl, loop.kept["nccl"]
 
 
-def _queue(loop: Loop, traffic: Traffic, operation: Callable[..., None], *arguments: int) -> Traffic:
+def _queue(
+    loop: Loop, traffic: Traffic, operation: Callable[..., None], *arguments: int
+) -> Traffic:
     synchronize = loop.memory.synchronize
 
     def batch() -> None:

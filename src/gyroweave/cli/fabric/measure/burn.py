@@ -1,0 +1,72 @@
+"""`gyroweave fabric burn`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gyroweave.cli.console import print_table
+from gyroweave.cli.fabric.measure import shared
+from gyroweave.cli.options import AsJson
+
+
+def burn(
+    seconds: Annotated[
+        float,
+        typer.Option(
+            "--seconds", "--duration", metavar="S", help="For the products of all precisions."
+        ),
+    ] = 60.0,
+    device: Annotated[
+        str,
+        typer.Option(metavar="auto|cpu|gpu", help="auto takes the GPUs, if the machine has any."),
+    ] = "auto",
+    precision: Annotated[str, typer.Option(metavar="both|single|double")] = "both",
+    matrix_size: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The order: by default 8192 on GPUs and 2048 on CPUs."),
+    ] = None,
+    fill: Annotated[
+        float | None,
+        typer.Option(
+            metavar="FRACTION",
+            help="Of the free memory, to fill with products: by default 0.9 on GPUs, 0 on CPUs.",
+        ),
+    ] = None,
+    gpus: Annotated[
+        int | None, typer.Option(metavar="N", help="Fail on a node that has fewer GPUs.")
+    ] = None,
+    inject_error: Annotated[
+        bool,
+        typer.Option("--inject-error", help="Flip a bit in one product, to test your alarms."),
+    ] = False,
+    as_json: AsJson = False,
+    out: shared.Out = None,
+    label: shared.Label = "",
+    reference: shared.ReferenceName = None,
+    tolerance: shared.Tolerance = None,
+    time_limit: shared.TimeLimit = shared.TIME_LIMIT,
+) -> None:
+    """Load each GPU, or the CPUs, with checked matrix products, and measure memory bandwidth."""
+    from gyroweave.fabric import mpi
+    from gyroweave.fabric.burn import Burn, Options
+    from gyroweave.fabric.results import OUR_NAME, Run
+    from gyroweave.fabric.tables import tabulate
+
+    with shared.speaking_as_one(time_limit) as ranks:
+        options = Options(seconds, device, precision, matrix_size, fill, gpus, inject_error)
+        expected = shared.reference_named(reference, tolerance)
+        job = ranks.start(out, reference) if mpi.one_of_several() else None
+        if job is None:
+            shared.require_writable(out, [Path(reference or "")])
+        work = Burn(options, time_limit, job)
+        run = Run("burn", OUR_NAME, label, True, work.context)
+        run.context["options"] = asdict(options)
+        run.results, run.faults = work.results()
+        if inject_error:
+            run.notes.append("errors were injected on purpose")
+        if ranks.leads:
+            if run.results and not as_json:
+                print_table(tabulate(run.results, named=True))
+            shared.conclude(run, expected, out, as_json)

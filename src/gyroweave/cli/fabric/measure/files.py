@@ -1,0 +1,113 @@
+"""`gyroweave fabric import`, `check` and `report`, which work on files and need no MPI."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gyroweave.cli.console import print_table, say
+from gyroweave.cli.fabric.measure import shared
+from gyroweave.cli.options import AsJson
+from gyroweave.errors import InputError
+
+if TYPE_CHECKING:
+    from gyroweave.fabric.results import Run
+
+Files = Annotated[
+    list[Path], typer.Argument(metavar="FILE...", help="Saved results, or other benchmarks' logs.")
+]
+
+
+def _read_as_one(files: Sequence[Path], collective: str | None = None) -> Run:
+    from gyroweave.fabric.logs import read_run
+    from gyroweave.fabric.results import Run
+
+    return Run.joined([read_run(file, collective) for file in files])
+
+
+def import_logs(
+    files: Files,
+    collective: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="What nccl-tests ran, if its log does not show it."),
+    ] = None,
+    as_json: AsJson = False,
+    out: shared.Out = None,
+    label: shared.Label = "",
+    reference: shared.ReferenceName = None,
+    tolerance: shared.Tolerance = None,
+) -> None:
+    """Read logs of OSU, Intel MPI Benchmarks, nccl-tests, GPCNet or ib_write_bw as one run."""
+    from gyroweave.fabric.tables import heading, tabulate
+
+    expected = shared.reference_named(reference, tolerance)
+    shared.require_writable(out, [*files, Path(reference or "")])
+    run = _read_as_one(files, collective)
+    run.label = label or run.label
+    if not as_json:
+        say(f"# {run.source}")
+        order = {title: at for at, title in enumerate(dict.fromkeys(map(heading, run.results)))}
+        for title, results in groupby(
+            sorted(run.results, key=lambda r: order[heading(r)]), heading
+        ):
+            say(f"\n{title}")
+            print_table(tabulate(list(results)))
+    shared.conclude(run, expected, out, as_json)
+
+
+def check(
+    files: Files,
+    reference: shared.ReferenceName = None,
+    tolerance: shared.Tolerance = None,
+    only: Annotated[
+        str | None, typer.Option(metavar="TEST,...", help="Check only these of the reference.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check results against a reference or an earlier run. What did not run fails."""
+    from gyroweave.fabric.references import bundled_references
+
+    if reference is None:
+        names = ", ".join(bundled_references())
+        raise InputError(
+            f"check needs a --reference: a TOML file, an earlier run, or one of {names}"
+        )
+    expected = shared.reference_named(reference, tolerance, shared.comma_list(only))
+    shared.conclude(_read_as_one(files), expected, None, as_json)
+
+
+def report(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Saved results, logs, or surveys.")
+    ],
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="FILE", help="Where to write the page.")
+    ] = Path("fabric-report.html"),
+    title: Annotated[str, typer.Option(metavar="TEXT", help="Its title.")] = "Fabric report",
+    reference: shared.ReferenceName = None,
+    tolerance: shared.Tolerance = None,
+) -> None:
+    """Write a self-contained HTML page of curves and distributions, with the runs overlaid."""
+    from gyroweave.fabric.logs import read_run
+    from gyroweave.fabric.report import add_runs
+    from gyroweave.fabric.survey.page import add_survey
+    from gyroweave.fabric.survey.record import Survey, is_survey
+    from gyroweave.pages import Page
+
+    expected = shared.reference_named(reference, tolerance)
+    shared.require_writable(out, [*files, Path(reference or "")])
+    page, runs = Page(title, ", ".join(file.name for file in files)), {}
+    for number, file in enumerate(files, start=1):
+        if is_survey(file):
+            add_survey(page, Survey.read(file), file.name)
+            continue
+        run = read_run(file)
+        name = run.label or file.stem
+        runs[f"{name} ({number})" if name in runs else name] = run
+    if runs:
+        add_runs(page, runs, expected)
+    say(str(page.save(out)))

@@ -1,0 +1,217 @@
+"""A page of curves and distributions, with several runs overlaid."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING, Any
+
+from gyroweave.fabric.context import FEATURES
+from gyroweave.fabric.references import CHECK_HEADER, Reference
+from gyroweave.fabric.results import PROBABILITIES, Result, Run
+from gyroweave.fabric.sizes import format_size
+from gyroweave.fabric.tables import format_metric, tabulate
+from gyroweave.pages import Cell, Page
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# The label of an axis, and its unit.
+_AXES = {
+    "seconds": ("time, µs", 1e-6),
+    "bytes_per_second": ("bandwidth, GB/s", 1e9),
+    "bus_bytes_per_second": ("bus bandwidth, GB/s", 1e9),
+    "flops_per_second": ("Gflop/s", 1e9),
+}
+_MOST_BARS = 24
+_MOST_IN_LEGEND = 12
+
+Series = Mapping[str, Sequence[Result]]
+
+
+def add_runs(page: Page, runs: Mapping[str, Run], reference: Reference | None = None) -> None:
+    """Sections for the runs, which are given by the names that they are to have."""
+    page.heading("Runs")
+    for name, run in runs.items():
+        for problem in run.problems():
+            page.note(f"{name}: {problem}", "bad")
+        for note in run.notes:
+            page.note(f"{name}: {note}")
+    _add_circumstances(page, runs)
+    if reference:
+        _add_checks(page, runs, reference)
+    _add_impact(page, runs)
+    tests: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for name, run in runs.items():
+        for result in run.results:
+            details = (
+                name,
+                result.variant,
+                result.device,
+                result.ranks and f"{result.ranks} ranks",
+            )
+            tests[result.test][", ".join(map(str, filter(None, details)))].append(result)
+    for test, series in tests.items():
+        _add_test(page, test, series)
+
+
+def _words(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={item}" for name, item in value.items()) or "default"
+    if isinstance(value, list):
+        more = f" and {len(value) - 8} more" if len(value) > 8 else ""
+        return ", ".join(map(str, value[:8])) + more
+    return "-" if value is None else str(value)
+
+
+def _part(run: Run, name: str) -> dict[str, Any]:
+    part = run.context.get(name)
+    return part if isinstance(part, dict) else {}
+
+
+def _add_circumstances(page: Page, runs: Mapping[str, Run]) -> None:
+    everything = runs.values()
+    rows = {
+        "program": [run.source for run in everything],
+        "MPI": [_words(_part(run, "mpi").get("library")) for run in everything],
+    }
+    for key in ("date", "hosts", "nodes", "ranks", "memory", *FEATURES):
+        rows[key.replace("_", " ")] = [_words(run.context.get(key)) for run in everything]
+    for part in ("settings", "options"):
+        known = [_part(run, part) for run in everything if _part(run, part)]
+        for key in sorted(set().union(*known)):
+            if any(other.get(key) != known[0].get(key) for other in known):
+                rows[key] = [_words(_part(run, part).get(key)) for run in everything]
+    table = [[title, *cells] for title, cells in rows.items() if set(cells) != {"-"}]
+    page.table(["", *runs], table)
+    for name, run in runs.items():
+        binding = run.context.get("binding")
+        lines = [f"{key}={value}" for key, value in _part(run, "settings").items()]
+        if isinstance(binding, list):
+            lines += [f"rank {rank}: {_words(place)}" for rank, place in enumerate(binding)]
+        if lines:
+            page.listing(f"Settings and binding of {name}", "\n".join(lines))
+
+
+def _add_checks(page: Page, runs: Mapping[str, Run], reference: Reference) -> None:
+    page.heading(f"Against {reference.name}")
+    rows: list[list[str | Cell]] = [
+        [name, *check.cells()[:-1], Cell(check.status, "good" if check.status == "pass" else "bad")]
+        for name, run in runs.items()
+        for check in reference.check(run.results)
+    ]
+    page.table(["run", *CHECK_HEADER], rows)
+
+
+def _add_impact(page: Page, runs: Mapping[str, Run]) -> None:
+    def cell(factor: float | None) -> Cell:
+        slowed = factor is not None and factor >= 2
+        return Cell(format_metric("impact", factor), "bad" if slowed else "plain")
+
+    rows: list[list[str | Cell]] = [
+        [name, result.test, cell(result.impact_mean), cell(result.impact_tail)]
+        for name, run in runs.items()
+        for result in run.results
+        if result.impact_mean is not None
+    ]
+    if rows:
+        page.heading("Congestion impact")
+        page.paragraph("How many times slower a canary is under load. 1 means perfect isolation.")
+        page.table(["run", "canary", "mean", "99th percentile"], rows)
+
+
+def _add_test(page: Page, test: str, series: Series) -> None:
+    page.heading(test)
+    everything = [result for results in series.values() for result in results]
+    metric = everything[0].headline
+    curves = any(len({r.size_bytes for r in results}) > 1 for results in series.values())
+    # Times are compared at the smallest size, and rates at the largest.
+    sizes = [result.size_bytes for result in everything if result.seconds_quantiles]
+    size = (min if metric == "seconds" else max)(sizes, default=None)
+    caption = "The mean."
+    if curves and any(result.seconds_p99 for result in everything):
+        caption = "Lines are means, and bands reach from the best iteration to the 99th percentile."
+    if size is not None:
+        caption += f" Right: the distribution of the iterations at {format_size(size)}."
+    with page.figure(caption) as figure:
+        left = figure.add_subplot(1, 1 if size is None else 2, 1)
+        (_draw_curves if curves else _draw_bars)(left, series, metric)
+        if size is not None:
+            _draw_distributions(figure.add_subplot(1, 2, 2), series, size)
+    for name, results in series.items() if curves else [(test, everything)]:
+        rows = tabulate(results)
+        if not curves:
+            names = ["", *(label for label, some in series.items() for _ in some)]
+            page.table(["run", *rows[0]], [[n, *row] for n, row in zip(names, rows)][1:])  # noqa: B905
+            continue
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        page.listing(name, "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows))
+
+
+def _styled(series: Series) -> list[tuple[str, Sequence[Result], dict[str, Any]]]:
+    from gyroweave.pages.figures import COLOURS
+
+    styles = [{"color": c, "linestyle": line} for line in ("-", "--", ":") for c in COLOURS]
+    return [(*entry, style) for entry, style in zip(series.items(), cycle(styles))]
+
+
+def _legend(axes: Axes, lines: Mapping[str, Any]) -> None:
+    if 0 < len(lines) <= _MOST_IN_LEGEND:
+        axes.legend(lines.values(), [f" {name:.60}" for name in lines], fontsize=8)
+
+
+def _draw_curves(axes: Axes, series: Series, metric: str) -> None:
+    (label, unit), lines = _AXES[metric], {}
+    for name, results, style in _styled(series):
+        shown = [result for result in results if getattr(result, metric) and result.size_bytes]
+        shown.sort(key=lambda result: result.size_bytes)
+        if not shown:
+            continue
+        sizes, means = [r.size_bytes for r in shown], [getattr(r, metric) / unit for r in shown]
+        (lines[name],) = axes.plot(sizes, means, marker="o", **style)
+        power = 1 if metric == "seconds" else -1
+        band = [
+            (
+                r.size_bytes,
+                *(mean * (t / r.seconds) ** power for t in (r.seconds_min, r.seconds_p99)),
+            )
+            for r, mean in zip(shown, means, strict=True)
+            if r.seconds and r.seconds_min and r.seconds_p99
+        ]
+        if band:
+            axes.fill_between(*zip(*band, strict=True), color=style["color"], alpha=0.15, lw=0)
+    if lines:
+        axes.set_xscale("log", base=2)
+        axes.set_yscale("log")
+        axes.xaxis.set_major_formatter(lambda size, _: format_size(size) if size >= 1 else "")
+    axes.set(xlabel="message size", ylabel=label)
+    _legend(axes, lines)
+
+
+def _draw_bars(axes: Axes, series: Series, metric: str) -> None:
+    label, unit = _AXES[metric]
+    bars = [
+        (name, (getattr(result, metric) or 0) / unit, style["color"])
+        for name, results, style in _styled(series)
+        for result in results
+    ]
+    names, values, colours = zip(*bars, strict=True)
+    if len(bars) > _MOST_BARS:
+        axes.hist(values, bins=40)
+        axes.set(xlabel=label, ylabel="count")
+        return
+    axes.barh(range(len(bars)), values, color=colours, height=0.6)
+    axes.set_yticks(range(len(bars)), [f"{name:.48}" for name in names], fontsize=8)
+    axes.set(xlabel=label, ylim=(max(len(bars), 3) - 0.5, -0.5))
+
+
+def _draw_distributions(axes: Axes, series: Series, size: int) -> None:
+    """The share of iterations that took longer than a time, which spreads out the tail."""
+    longer = [100 * (1 - probability) for probability in PROBABILITIES]
+    for _, results, style in _styled(series):
+        for result in results:
+            quantiles = result.seconds_quantiles or ()
+            if result.size_bytes == size and len(quantiles) == len(longer) and min(quantiles) > 0:
+                axes.loglog([1e6 * time for time in quantiles], longer, marker=".", **style)
+    axes.set(xlabel="time, µs", ylabel="iterations that took longer, %")
