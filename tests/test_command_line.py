@@ -208,7 +208,7 @@ def test_the_fastest_instruction_set_is_chosen_unless_overridden(tmp_path):
     assert_fails(bench("mmx"), 2, "'mmx' cannot run here")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
 def test_a_signal_stops_the_run_with_a_checkpoint(number, tmp_path):
     write_input(tmp_path, MAX_TIME=2000, FREQ_TOL=0, PRINT_STEP=100, RESTART_STEP=10000)
     options = {
@@ -222,6 +222,15 @@ def test_a_signal_stops_the_run_with_a_checkpoint(number, tmp_path):
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (process.returncode, summary["status"]) == (75, "interrupted")
     assert summary["checkpoint_time"] == summary["time"] > 0
+
+
+def test_a_run_stops_for_its_walltime_and_goes_on_to_until(tmp_path):
+    write_input(tmp_path, MAX_TIME=1e6, FREQ_TOL=0, PRINT_STEP=100, RESTART_STEP=10000)
+    result = gyroweave("run", tmp_path, "--walltime", "0:00:02", "--json")
+    stopped = json.loads(result.stdout)
+    assert (result.returncode, stopped["status"]) == (75, "interrupted")
+    finished = report("run", tmp_path, "--until", stopped["time"] + 0.04)
+    assert (finished["status"], finished["steps"]) == ("finished", stopped["steps"] + 10)
 
 
 def test_a_run_outlives_the_reader_of_its_log(tmp_path):

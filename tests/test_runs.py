@@ -1,13 +1,12 @@
 """Whole runs in a folder: their files, continuation, and what is refused."""
 
 import errno
-import itertools
-import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from folders import assert_refused, stop_at_step, summary, times
 from support import (
     ADIABATIC,
     NONLINEAR,
@@ -18,7 +17,7 @@ from support import (
     write_input,
 )
 
-from gyroweave import Case, InputError, RunError, Simulation, run
+from gyroweave import Case, RunError, Simulation, run
 from gyroweave.storage import files, restart, series
 from gyroweave.storage.sidecar import SIDECAR_FILE
 
@@ -38,26 +37,6 @@ def binaries(folder):
     """The binary series, and the state without its header."""
     found = {path.name: path.read_bytes() for path in folder.glob("bin.*") if path.suffix != ".old"}
     return found | {restart.RESTART_FILE: found[restart.RESTART_FILE][16384:]}
-
-
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text())
-
-
-def times(folder):
-    return np.loadtxt(folder / "out.cgyro.time", ndmin=2)[:, 0]
-
-
-def stop_at_step(step):
-    calls = itertools.count(1)
-    return lambda: next(calls) >= step
-
-
-def assert_refused(folder, message, **options):
-    before = contents(folder)
-    with pytest.raises(InputError, match=message):
-        run(folder, **options)
-    assert contents(folder) == before
 
 
 @pytest.mark.parametrize("keys", [{}, NONLINEAR], ids=["linear", "nonlinear"])
