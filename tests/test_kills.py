@@ -13,6 +13,7 @@ import psutil
 import pytest
 from folders import CHECKPOINT_FILES, DAMAGES, DEMANDING, assert_same_results
 from support import command, write_input
+from testbed import find_mpi
 
 from gyroweave import run
 
@@ -42,7 +43,7 @@ class ThreeRanks:
     def __init__(self, folder):
         arguments = command("run", folder, "--until", END, "--ranks", 3, "--threads", 1)
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self._process = subprocess.Popen(arguments, **quiet)
+        self._process = subprocess.Popen(arguments, env=find_mpi().environment(), **quiet)
 
     def status(self, wait=0):
         with suppress(subprocess.TimeoutExpired):

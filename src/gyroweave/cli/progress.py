@@ -69,7 +69,7 @@ class Progress(Observer):
         self._simulation, self._steps = simulation, steps
         end = simulation.time + steps * simulation.case["DELTA_T"]
         self._say(
-            f"{simulation.case.grid.unknowns:,} unknowns on {simulation.backend.description}, "
+            f"{simulation.case.grid.unknowns:,} unknowns on {simulation.description}, "
             f"set up in {format_seconds(perf_counter() - self._began)}; {steps:,} steps from "
             f"t = {simulation.time:g} to {end:g}"
         )

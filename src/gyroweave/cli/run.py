@@ -5,13 +5,25 @@ import signal
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 import typer
 
 from gyroweave.cli.console import say
-from gyroweave.cli.options import AsJson, BackendName, Folder, Threads
+from gyroweave.cli.options import (
+    AsJson,
+    BackendName,
+    Folder,
+    LayoutRequest,
+    Precision,
+    Ranks,
+    Threads,
+)
 from gyroweave.errors import InputError
+
+if TYPE_CHECKING:
+    from gyroweave.parallel.team import Team
+    from gyroweave.storage.summary import Summary
 
 STOPPED_EARLY = 75
 
@@ -57,28 +69,43 @@ def run(
     walltime: Walltime = None,
     warm_start: WarmStart = None,
     target_error: TargetError = None,
+    ranks: Ranks = None,
+    layout: LayoutRequest = "auto",
+    precision: Precision = "double",
 ) -> None:
     """Run a case, or continue it from its checkpoint. Results go beside the input."""
     began = time.monotonic()  # loading the libraries can take a minute on a cluster
     allowed = None if walltime is None else parse_walltime(walltime)
 
-    from gyroweave.cli.progress import Progress, describe_outcome, screen_may_vanish
-    from gyroweave.solver import runner
+    def work(team: "Team") -> "Summary":
+        from gyroweave.cli.progress import Progress
+        from gyroweave.solver import runner
+
+        with Progress(quiet=as_json, on_start=stop.listen) as progress:
+            return runner.run(
+                folder,
+                backend=backend,
+                threads=threads,
+                fresh=fresh,
+                observer=progress,
+                should_stop=lambda: stop.requested,
+                until=until,
+                walltime=None if allowed is None else allowed - (time.monotonic() - began),
+                warm_start=warm_start,
+                target_error=target_error,
+                precision=precision,
+                layout=layout,
+                team=team,
+            )
+
+    with StopRequests() as stop:
+        from gyroweave.cli.ranks import on_job_ranks
+
+        summary = on_job_ranks(folder, ranks, work)
+
+    from gyroweave.cli.progress import describe_outcome, screen_may_vanish
     from gyroweave.storage.summary import Status
 
-    with StopRequests() as stop, Progress(quiet=as_json, on_start=stop.listen) as progress:
-        summary = runner.run(
-            folder,
-            backend=backend,
-            threads=threads,
-            fresh=fresh,
-            observer=progress,
-            should_stop=lambda: stop.requested,
-            until=until,
-            walltime=None if allowed is None else allowed - (time.monotonic() - began),
-            warm_start=warm_start,
-            target_error=target_error,
-        )
     with screen_may_vanish():
         say(summary.to_json() if as_json else describe_outcome(summary, folder, fresh, until))
     if summary.status is Status.INTERRUPTED:

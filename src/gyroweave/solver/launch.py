@@ -8,11 +8,12 @@ from time import perf_counter
 
 from gyroweave.case import Case
 from gyroweave.errors import RunError
-from gyroweave.solver import ending, resources
+from gyroweave.solver import ending
 from gyroweave.solver.continuation import Continuation
 from gyroweave.solver.ending import Deadline, Limits
 from gyroweave.solver.frequency import NEGLIGIBLE
-from gyroweave.solver.records import make_record
+from gyroweave.solver.meter import Meter
+from gyroweave.solver.records import Stopwatch, make_record
 from gyroweave.solver.saturation import Saturation
 from gyroweave.solver.simulation import Simulation
 from gyroweave.solver.warm_start import Donor
@@ -95,7 +96,8 @@ class Launch:
         self._saves_first = donor is not None or old_format
         self._deadline = Deadline(self._limits.deadline, case.grid.state_bytes)
         self._setup_seconds = 0.0
-        self._at_start = self._at_last_record = dict(simulation.timers.seconds)
+        self._meter, self._at_start = Meter(simulation), dict(simulation.timers.seconds)
+        self._stopwatch = Stopwatch(simulation)
 
     def _load(self) -> list[str]:
         simulation, checkpoint, time = self._simulation, self._start.checkpoint, self._position.time
@@ -126,7 +128,8 @@ class Launch:
                 if self._saves_first:
                     self._save(status)
             while status is Status.RUNNING:
-                status = self._step(should_stop() or self._deadline.is_near())
+                asked = should_stop() or self._simulation.team.stop_requested()
+                status = self._step(asked or self._deadline.is_near())
             summary = self._with_averages(self._summary(status))
             self._logs.end(status, None)
             summary.write(self._folder)
@@ -175,10 +178,7 @@ class Launch:
         if has_work:
             self._summary(Status.RUNNING).write(self._folder)
         write_startup_files(self._folder, simulation.model)
-        memory = resources.memory_needed(
-            simulation.model, simulation.backend.name, simulation.threads
-        )
-        self._logs.start(simulation.backend.description, memory, simulation.time, start.origin)
+        self._logs.start(simulation.description, simulation.memory, simulation.time, start.origin)
         self._logs.event("started", self._setup_seconds)
         for note in self._notes:
             self._note(note)
@@ -225,8 +225,7 @@ class Launch:
 
     def _record(self) -> Status:
         simulation = self._simulation
-        seconds = simulation.timers.since(self._at_last_record)
-        self._at_last_record = dict(simulation.timers.seconds)
+        seconds = self._stopwatch.lap()
         with simulation.timers("output"):
             record = make_record(simulation, seconds)
             self._series.append(record)
@@ -293,10 +292,11 @@ class Launch:
             error=error,
             setup_seconds=self._setup_seconds,
             seconds_per_step=sum(phases.values()) / steps if steps else None,
-            peak_memory_bytes=resources.peak_memory(),
             phases=phases,
             checkpoint_time=self._checkpoint_time,
             start_time=float(self._position.time),
+            precision=simulation.precision,
+            **vars(self._meter.read()),
         )
         resumed = self._same_input and self._start.course.step > 0
         if (steps or resumed) and error is None and self._case.grid.n_toroidal == 1:

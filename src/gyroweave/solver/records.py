@@ -3,7 +3,27 @@
 import numpy as np
 
 from gyroweave.solver.simulation import Simulation
-from gyroweave.storage.series import Record, plotted_planes
+from gyroweave.storage.series import COLUMN_OF_PHASE, COMMUNICATION, Record, plotted_planes
+
+
+class Stopwatch:
+    """The seconds by phase from one record to the next, with their communication apart."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+        self._before = self._totals()
+
+    def _totals(self) -> dict[str, float]:
+        totals = dict(self._simulation.timers.seconds)
+        for phase, waited in self._simulation.team.counters.seconds.items():
+            if phase in totals and phase + COMMUNICATION in COLUMN_OF_PHASE:
+                totals[phase] -= waited
+                totals[phase + COMMUNICATION] = waited
+        return totals
+
+    def lap(self) -> dict[str, float]:
+        before, self._before = self._before, self._totals()
+        return {phase: max(0, now - before.get(phase, 0)) for phase, now in self._before.items()}
 
 
 def make_record(simulation: Simulation, seconds: dict[str, float]) -> Record:

@@ -11,6 +11,7 @@ from gyroweave.case import INPUT_FILE, Case
 from gyroweave.errors import InputError
 from gyroweave.model import Model
 from gyroweave.model.stability import step_warnings
+from gyroweave.parallel.team import Team
 from gyroweave.solver import ending
 from gyroweave.solver.launch import Launch, Observer
 from gyroweave.solver.simulation import Simulation
@@ -34,6 +35,9 @@ def run(
     walltime: float | None = None,
     warm_start: str | os.PathLike[str] | None = None,
     target_error: float | None = None,
+    precision: str = "double",
+    layout: str = "auto",
+    team: Team | None = None,
 ) -> Summary:
     """Run or continue the case in `folder`, and write its results there.
 
@@ -60,7 +64,14 @@ def run(
             if warm_start is not None and _needs_warm_start(folder, start, Path(warm_start)):
                 donor, start = Donor(Path(warm_start), model), Start(Position(), loads_state=True)
             observer.preparing(case)
-            simulation = Simulation(case, backend=backend, threads=threads)
+            simulation = Simulation(
+                case,
+                backend=backend,
+                threads=threads,
+                precision=precision,
+                layout=layout,
+                team=team,
+            )
             for warning in step_warnings(simulation.model):
                 observer.noted(warning)
             launch = Launch(folder, simulation, series, start, observer, limits, donor)

@@ -31,7 +31,7 @@ class Logs:
         folder, version = self._folder, f"gyroweave {__version__}"
         if not self._silent:
             replace_file(folder / _INFO_FILE, "\n".join(self._info(backend, origin)) + "\n\n")
-            replace_file(folder / "out.cgyro.mpi", f"{version} ran on one rank, with {backend}.\n")
+            replace_file(folder / "out.cgyro.mpi", f"{version} ran with {backend}.\n")
         sizes = [*memory.items(), ("total", sum(memory.values()))]
         table = "".join(f"{purpose:<14}{size / 1e6:12.1f} MB\n" for purpose, size in sizes)
         replace_file(folder / "out.cgyro.memory", "Estimated peak memory\n" + table)

@@ -28,12 +28,16 @@ _RUN_COLUMNS = (
     *("str", "str_mem", "str_comm", "nl", "nl_mem", "nl_comm", "field", "field_com", "shear"),
     *("coll", "coll_mem", "coll_comm", "io", "TOTAL"),
 )
-_COLUMN_OF_PHASE = {
+COMMUNICATION = " communication"
+COLUMN_OF_PHASE = {
     "linear": "str",
     "checks": "str",
     "bracket": "nl",
     "fields": "field",
     "collisions": "coll",
+    "linear" + COMMUNICATION: "str_comm",
+    "fields" + COMMUNICATION: "field_com",
+    "collisions" + COMMUNICATION: "coll_comm",
     "output": "io",
     "set-up": "str_init",
     "collision set-up": "coll_init",
@@ -148,8 +152,8 @@ def _present(values: Complex | None) -> Complex:
 def _timing_row(columns: tuple[str, ...], seconds: dict[str, float]) -> str:
     totals = dict.fromkeys(columns, 0.0) | {"TOTAL": sum(seconds.values())}
     for phase, spent in seconds.items():
-        if _COLUMN_OF_PHASE.get(phase) in totals:
-            totals[_COLUMN_OF_PHASE[phase]] += spent
+        if COLUMN_OF_PHASE.get(phase) in totals:
+            totals[COLUMN_OF_PHASE[phase]] += spent
     return " ".join(f"{totals[column]:10.3f}" for column in columns) + "\n"
 
 

@@ -43,6 +43,17 @@ class Summary:
     start_time: float | None = None  # of this launch
     fluxes: dict[str, Any] | None = None  # time averages, for a nonlinear run
     warnings: list[str] | None = None
+    precision: str = "double"
+    ranks: int = 1
+    nodes: int = 1
+    layout: str = "1 rank"
+    transport: str = "none"
+    bytes_sent_per_rank_per_step: int = 0
+    bytes_off_node_per_rank_per_step: int = 0
+    peak_device_bytes: int = 0
+    compute_seconds: dict[str, float] = field(default_factory=dict)  # per step, as is the next
+    communication_seconds: dict[str, float] = field(default_factory=dict)
+    fraction_in_compute: float = 1.0
 
     def to_json(self) -> str:
         known = {name: value for name, value in asdict(self).items() if value is not None}
