@@ -1,0 +1,208 @@
+"""The ranks of a survey. Rank 0 hands out orders and collects reports, each with a time limit.
+
+It uses no collective for that, so a rank that has died holds up nobody else. Run as a program,
+rank 0 takes its own orders from standard input.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from gyroweave.errors import InputError
+from gyroweave.fabric import mpi
+from gyroweave.fabric.survey import nics
+from gyroweave.fabric.survey.transfers import Order, Report, Transfers
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+MARK = "gyroweave-survey"  # starts our lines, among whatever else a launcher prints
+MORE, END = "+", "."
+LINE_CHARACTERS = 3000  # launchers mangle longer lines, and choke on much unread input
+_ORDER, _REPORT, _FIRST_DATA_TAG, _TAGS = 1, 2, 16, 32000
+_IDLE_NAP = 4e-3
+_HEARTBEAT_SECONDS = 15
+_FORSAKEN_SECONDS = 180
+_SECONDS_PER_ORDER = 5e-5
+_SETTINGS = ("UCX_", "FI_", "OMPI_MCA_pml", "OMPI_MCA_btl", "OMPI_MCA_mtl", "MPICH_", "I_MPI_FAB")
+
+
+def join(nic: str) -> MPI.Intracomm:
+    if nic:
+        os.environ.update(nics.variables_for(nic))
+    os.environ["OMPI_MCA_mpi_yield_when_idle"] = "0"  # these ranks nap instead
+    return mpi.world()
+
+
+def patience(seconds: float, ranks: int) -> float:
+    """How long rank 0 waits for the reports of a step with this time limit."""
+    return 1.25 * seconds + 1 + 20 * _SECONDS_PER_ORDER * ranks
+
+
+def _greeting(nic: str) -> Report:
+    return {
+        "host": socket.gethostname(),
+        "nic": nic,
+        "fabric": nics.fabric_nics(),
+        "ethernet": nics.ethernet_nics()[:32],
+    }
+
+
+def _end_if_forsaken(seconds: float) -> None:
+    """A rank on a host that is cut off gets no signal from its launcher, so it ends by itself."""
+    signal.alarm(int(_FORSAKEN_SECONDS + 10 * seconds))
+
+
+def _parse(buffer: bytearray) -> Any:
+    return json.loads(buffer.rstrip(b"\0"))
+
+
+def follow(world: MPI.Intracomm, nic: str, seconds: float) -> None:
+    """The life of every rank but the first."""
+    transfers = Transfers(world)
+    report: Report | None = {"step": 0, **_greeting(nic)}
+    while True:
+        _end_if_forsaken(seconds)
+        buffer = bytearray(1024 + world.size // 4)
+        requests = [world.Irecv(buffer, 0, _ORDER)]
+        if report:
+            requests.append(world.Isend(json.dumps(report).encode(), 0, _REPORT))
+        transfers.wait(requests, float("inf"), _IDLE_NAP)
+        order = _parse(buffer)
+        if order["do"] == "stop":
+            return
+        report = None
+        if order["do"] != "stay":
+            time.sleep(order["after"])
+            report = {"step": order["step"], **transfers.perform(order)}
+
+
+class Lead:
+    def __init__(self, world: MPI.Intracomm, nic: str, seconds: float) -> None:
+        self.world, self.transfers = world, Transfers(world)
+        self.tidy = True  # no message is left on its way, so MPI can be closed in order
+        self._step, self._heartbeat = 0, time.monotonic()
+        self._sending: list[MPI.Request] = []
+        self._listen()
+        self.greetings = {0: _greeting(nic)}
+        self.greetings |= self._collect(set(range(1, world.size)), patience(seconds, world.size))
+        self.silent = set(range(world.size)) - self.greetings.keys()
+
+    def about(self) -> dict[str, Any]:
+        library = mpi.library()
+        settings = {key: value for key, value in os.environ.items() if key.startswith(_SETTINGS)}
+        return {"mpi": library.name, "library": library.path, "settings": settings}
+
+    def _listen(self) -> None:
+        self._buffer, self._status = bytearray(1 << 14), mpi.load().Status()
+        self._listening = self.world.Irecv(self._buffer, mpi.load().ANY_SOURCE, _REPORT)
+
+    def _collect(self, awaited: set[int], seconds: float) -> dict[int, Report]:
+        deadline = time.monotonic() + seconds
+        reports: dict[int, Report] = {}
+        while len(reports) < len(awaited) and time.monotonic() < deadline:
+            if not self._listening.Test(self._status):
+                time.sleep(_IDLE_NAP / 2)
+                continue
+            report, rank = _parse(self._buffer), self._status.source
+            if report["step"] == self._step and rank in awaited:
+                reports[rank] = report
+            self._listen()
+        return reports
+
+    def _tell(self, rank: int, order: Order) -> None:
+        with suppress(self.transfers.library.Exception):  # that rank will be found silent
+            self._sending.append(self.world.Isend(json.dumps(order).encode(), rank, _ORDER))
+
+    def _others(self) -> Iterator[int]:
+        return (rank for rank in range(1, self.world.size) if rank not in self.silent)
+
+    def exchange(self, orders: Mapping[int, Order]) -> dict[int, Report]:
+        """A rank that does not report in time is missing from the result."""
+        if time.monotonic() - self._heartbeat > _HEARTBEAT_SECONDS:
+            self._heartbeat = time.monotonic()
+            for rank in self._others():
+                self._tell(rank, {"do": "stay"})
+        self._step += 1
+        common = {"step": self._step, "tag": _FIRST_DATA_TAG + self._step % _TAGS}
+        start = time.monotonic() + _SECONDS_PER_ORDER * len(orders)
+        for rank, order in orders.items():
+            if rank:
+                self._tell(rank, order | common | {"after": max(0, start - time.monotonic())})
+        limit = max((order["seconds"] for order in orders.values()), default=0)
+        reports = {}
+        if 0 in orders:
+            time.sleep(max(0, start - time.monotonic()))
+            reports[0] = self.transfers.perform(orders[0] | common)
+        left = start + patience(limit, len(orders)) - time.monotonic()
+        reports |= self._collect(orders.keys() - {0}, max(left, 1))
+        troubled = any("stalled" in report or "failure" in report for report in reports.values())
+        self.tidy &= len(reports) == len(orders) and not troubled
+        if self.tidy:
+            self._sending = [request for request in self._sending if not request.Test()]
+        return reports
+
+    def dismiss(self) -> bool:
+        """Whether MPI can now be closed. If not, the job must be aborted."""
+        if not self.tidy or self.silent:
+            return False
+        for rank in self._others():
+            self._tell(rank, {"do": "stop"})
+        self._listening.Cancel()
+        return self.transfers.wait([*self._sending, self._listening], time.monotonic() + 10)
+
+
+def lines_of(message: object) -> list[str]:
+    text = json.dumps(message, separators=(",", ":"))
+    starts = range(0, len(text), LINE_CHARACTERS)
+    return [
+        f"{MARK}{END if start == starts[-1] else MORE}{text[start : start + LINE_CHARACTERS]}\n"
+        for start in starts
+    ]
+
+
+def _say(message: object) -> None:
+    for line in lines_of(message):
+        sys.stdout.write(line)
+        sys.stdout.flush()
+
+
+def _hear() -> Any:
+    """Each line but the last is acknowledged. None when the input has ended."""
+    text = ""
+    while line := sys.stdin.readline().removeprefix(MARK).rstrip("\r\n"):
+        text += line[1:]
+        if line[0] == END:
+            return json.loads(text)
+        _say(None)
+    return None
+
+
+def main(nic: str, seconds: float) -> None:
+    _end_if_forsaken(seconds)
+    world = join(nic)
+    if world.rank:
+        follow(world, nic, seconds)
+        return
+    lead = Lead(world, nic, seconds)
+    _say({"greetings": list(lead.greetings.items()), "about": lead.about()})
+    while (orders := _hear()) is not None:
+        _end_if_forsaken(seconds)
+        _say(list(lead.exchange(dict(orders)).items()))
+    if not lead.dismiss():
+        world.Abort(1)
+
+
+if __name__ == "__main__":
+    try:
+        main("".join(sys.argv[2:]), float(sys.argv[1]))
+    except InputError as problem:
+        sys.exit(f"{MARK}: {problem}")

@@ -1,0 +1,107 @@
+"""Host names, and Slurm's notation for lists of them: `node[01-04,07],login`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby, product
+from math import prod
+from pathlib import Path
+
+from gyroweave.errors import InputError
+
+MAX_NAMES = 1_000_000
+_PLAIN = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
+_ITEM = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*\])+")
+_RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,18})")
+
+
+def is_plain(name: str) -> bool:
+    """Whether no shell, launcher or scheduler can read the name as anything but a name."""
+    return _PLAIN.fullmatch(name) is not None
+
+
+def require_plain(names: Iterable[str], what: str = "host") -> None:
+    for name in names:
+        if not is_plain(name):
+            raise InputError(
+                f"{name!r} is not a {what} name: use letters, digits, '_', '.' and '-', "
+                "starting with a letter or digit"
+            )
+
+
+def expand(text: str) -> list[str]:
+    if _ITEM.sub("", text).replace(",", "").strip():
+        raise InputError(f"the brackets in {text[:80]!r} do not match")
+    names: list[str] = []
+    for item in _ITEM.findall(text):
+        pieces = re.split(r"\[(.*?)\]", item, flags=re.DOTALL)
+        ranges = [_ranges(piece) for piece in pieces[1::2]]
+        count = prod(sum(len(numbers) for numbers, _ in group) for group in ranges)
+        if len(names) + count > MAX_NAMES:
+            raise InputError(f"{item[:80]!r} makes a list of more than {MAX_NAMES:,} names")
+        choices = [[piece] for piece in pieces]
+        choices[1::2] = [
+            [f"{number:0{width}}" for numbers, width in group for number in numbers]
+            for group in ranges
+        ]
+        names.extend(map("".join, product(*choices)))
+    return names
+
+
+def _ranges(text: str) -> list[tuple[range, int]]:
+    ranges = []
+    for part in text.split(","):
+        match = _RANGE.fullmatch(part.strip())
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise InputError(f"[{text[:80]}] is not a list of rising ranges, such as [01-04,07]")
+        ranges.append((range(int(match[1]), int(match[2] or match[1]) + 1), len(match[1])))
+    return ranges
+
+
+def natural_order(name: str) -> tuple[str, int, str]:
+    """A sort key that puts n2 before n10."""
+    match = _NUMBERED.fullmatch(name)
+    return (match[1], len(match[2]), match[2]) if match else (name, 0, "")
+
+
+def compress(names: Iterable[str]) -> str:
+    items = []
+    keys = sorted(set(map(natural_order, names)))
+    for (prefix, numbered), group in groupby(keys, lambda key: (key[0], key[1] > 0)):
+        numbers = [digits for _, _, digits in group]
+        if numbered and len(numbers) > 1:
+            items.append(f"{prefix}[{','.join(_runs(numbers))}]")
+        else:
+            items.append(prefix + numbers[0])
+    return ",".join(items)
+
+
+def _runs(numbers: list[str]) -> Iterator[str]:
+    first = last = numbers[0]
+    for number in [*numbers[1:], ""]:
+        if number != f"{int(last) + 1:0{len(first)}}":
+            yield first if first == last else f"{first}-{last}"
+            first = number
+        last = number
+
+
+def read_text(path: Path) -> str:
+    """A file that someone wrote, in whichever encoding their editor chose."""
+    try:
+        data = path.read_bytes()
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError:
+        return data.decode("latin-1")
+
+
+def read_hostfile(path: Path) -> list[str]:
+    """The hosts in a file of Open MPI, MPICH, PBS or Slurm. Counts of slots are dropped."""
+    names = []
+    for line in read_text(path).splitlines():
+        entry = re.sub(r"\s\w+\s*=\s*\S+|:[0-9]+\b", "", line.partition("#")[0])
+        names.extend(expand(entry))
+    if not names:
+        raise InputError(f"{path} names no host")
+    return list(dict.fromkeys(names))

@@ -1,0 +1,216 @@
+"""Ranks that the survey starts itself: one job for each rail, started anew when a host dies."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from gyroweave.errors import InputError, RunError
+from gyroweave.fabric.survey import agent
+from gyroweave.fabric.survey.hostlist import compress, is_plain
+from gyroweave.fabric.survey.launcher import Job, Launcher, SilenceError, failing_hosts
+from gyroweave.fabric.survey.network import Ranks, addressed
+from gyroweave.fabric.survey.nics import ALL
+from gyroweave.fabric.survey.transfers import Order, Report
+
+_LAUNCHES = 6
+_UNEXPLAINED_RESTARTS = 30
+_SECONDS_PER_HOST = 0.02  # what a launcher may need for each
+
+
+@dataclass
+class _Rail:
+    job: Job
+    rank_of: dict[int, int]  # port -> rank
+    greetings: list[Report]
+
+
+class LaunchedRanks(Ranks):
+    """With no `nics`, it takes each fabric NIC that most hosts have, if they have several."""
+
+    def __init__(
+        self,
+        hosts: Sequence[str],
+        nics: Sequence[str],
+        launcher: Launcher,
+        seconds: float,
+        progress: Callable[[str], None],
+    ) -> None:
+        super().__init__(hosts, [""] if not nics or ALL in nics else nics)
+        self._launcher, self._seconds, self._progress = launcher, seconds, progress
+        self._asked = nics
+        self._rails: dict[int, _Rail] = {}
+        self._dead: dict[str, str] = {}
+        self._restarts = 0
+
+    def start(self) -> None:
+        self._probe()
+        self._start_rails()
+        if self.nics == [""] and (found := self._common_nics(ALL in self._asked)):
+            self._dead |= {self.hosts[port]: why for port, why in self.unreachable.items()}
+            self._stop_rails()
+            self.nics = found
+            self.unreachable.clear()
+            self._start_rails()
+
+    def _common_nics(self, any_kind: bool) -> list[str]:
+        greetings = self._rails[0].greetings
+        for kind in ("fabric", "ethernet") if any_kind else ("fabric",):
+            counts = Counter(nic for greeting in greetings for nic in greeting[kind])
+            common = [nic for nic, count in counts.items() if 2 * count > len(greetings)]
+            if len(common) > (not any_kind):
+                return sorted(filter(is_plain, common))
+        return []
+
+    def _probe(self) -> None:
+        """A launcher waits for a dead host for ever, so hosts are tried apart first."""
+
+        def check(hosts: Sequence[str]) -> None:
+            self._launcher.start(hosts, ["true"]).finish(self._limit(hosts, 1))
+
+        hosts = [host for host in self.hosts if host not in self._dead]
+        self._progress(f"a probe of {len(hosts):,} hosts")
+        self._dead |= _not_all(hosts, failing_hosts(hosts, check))
+
+    def _limit(self, hosts: Sequence[str], steps: int) -> float:
+        return steps * self._seconds + _SECONDS_PER_HOST * len(hosts)
+
+    def _lose(self, rail: int, reasons: Mapping[str, str]) -> None:
+        for number, host in enumerate(self.hosts):
+            if host in reasons:
+                self.unreachable.setdefault(number * len(self.nics) + rail, reasons[host])
+
+    def _start_rails(self) -> None:
+        for rail in range(len(self.nics)):
+            self._lose(rail, self._dead)
+            if rail not in self._rails:
+                self._start_rail(rail)
+
+    def _greet(self, hosts: Sequence[str], nic: str) -> tuple[Job, dict[str, Any]]:
+        command = [sys.executable, "-P", "-m", agent.__name__, str(self._seconds), *filter(None, [nic])]
+        job = self._launcher.start(hosts, command)
+        try:
+            return job, job.hear(self._limit(hosts, 6))
+        except SilenceError:
+            job.kill()
+            raise
+
+    def _start_rail(self, rail: int) -> None:
+        nic, rails = self.nics[rail], len(self.nics)
+        port_of = {host: number * rails + rail for number, host in enumerate(self.hosts)}
+        was_silent: set[str] = set()
+        trouble = ""
+        for attempt in range(_LAUNCHES):
+            hosts = [host for host, port in port_of.items() if port not in self.unreachable]
+            # Rank 0 moves on each time, in case it is the one that nobody can reach.
+            turn = attempt % len(hosts)
+            hosts = hosts[turn:] + hosts[:turn]
+            self._progress(f"the start of MPI on {len(hosts):,} hosts{f' ({nic})' if nic else ''}")
+            try:
+                job, hello = self._greet(hosts, nic)
+            except SilenceError as error:
+                failing = failing_hosts(hosts, lambda part: self._greet(part, nic)[0].kill())
+                self._lose(rail, _not_all(hosts, failing))
+                if trouble and not failing:
+                    raise RunError(f"MPI starts on each host, but not on all: {error}") from None
+                trouble = "" if failing else str(error)
+                continue
+            greetings = dict(hello["greetings"])
+            rank_of = _ranks_of(hosts, greetings)
+            if not (silent := set(hosts) - rank_of.keys()):
+                self.about = hello["about"]
+                ranks = {port_of[host]: rank for host, rank in rank_of.items()}
+                self._rails[rail] = _Rail(job, ranks, list(greetings.values()))
+                return
+            job.kill()
+            reason = "it starts a process, but its MPI messages do not arrive"
+            self._lose(rail, dict.fromkeys(silent & was_silent, reason))
+            was_silent = silent
+        raise RunError(f"MPI messages do not pass between {compress(hosts)}")
+
+    def exchange(self, orders: Mapping[int, Order]) -> dict[int, Report]:
+        reports = self._try(orders)
+        if len(self._rails) < len(self.nics):
+            self._recover()
+            again = {
+                port: order
+                for port, order in orders.items()
+                if not self.unreachable.keys() & {port, order.get("peer")} and "ports" not in order
+            }
+            reports |= self._try(again)
+            if len(self._rails) < len(self.nics):
+                self._recover()
+        return reports
+
+    def _try(self, orders: Mapping[int, Order]) -> dict[int, Report]:
+        """Ends the job of each rail that does not report in full."""
+        limit = max((order["seconds"] for order in orders.values()), default=0)
+        limit = agent.patience(limit, len(orders)) + self._seconds
+        reports: dict[int, Report] = {}
+        listening = []
+        for rail in self._rails.values():
+            with suppress(SilenceError):
+                rail.job.say(list(addressed(orders, rail.rank_of).items()), self._seconds)
+                listening.append(rail)
+        complete = []
+        for rail in listening:
+            with suppress(SilenceError):
+                heard = dict(rail.job.hear(limit))
+                asked = [port for port in orders if port in rail.rank_of]
+                reports |= {p: heard[rail.rank_of[p]] for p in asked if rail.rank_of[p] in heard}
+                if len(heard) == len(asked):
+                    complete.append(rail.job)
+        for number, rail in list(self._rails.items()):
+            if rail.job not in complete:
+                self._rails.pop(number).job.kill()
+        return reports
+
+    def _recover(self) -> None:
+        lost = len(self.unreachable)
+        self._probe()
+        if any(self.hosts[p // len(self.nics)] in self._dead for r in self._rails.values() for p in r.rank_of):
+            self._stop_rails(gently=False)
+        self._start_rails()
+        self._restarts += len(self.unreachable) == lost
+        self.about["restarts"] = self._restarts
+        if self._restarts > _UNEXPLAINED_RESTARTS:
+            raise RunError(f"MPI stopped {self._restarts} times, though every host answers a probe")
+
+    def _stop_rails(self, *, gently: bool = True) -> None:
+        while self._rails:
+            job = self._rails.popitem()[1].job
+            with suppress(SilenceError):
+                job.finish(self._seconds if gently else 0)
+
+    def close(self, status: int) -> None:
+        try:
+            self._stop_rails()
+        finally:
+            self._launcher.close()
+
+
+def _not_all(hosts: Sequence[str], failing: dict[str, str]) -> dict[str, str]:
+    if len(failing) == len(hosts):
+        raise RunError(f"no process starts on any of {compress(hosts)}: {failing[hosts[0]]}")
+    return failing
+
+
+def _ranks_of(hosts: Sequence[str], greetings: Mapping[int, Report]) -> dict[str, int]:
+    """By the names that the ranks give themselves, or by order if the list has other names."""
+    named = {greeting["host"]: rank for rank, greeting in greetings.items()}
+    if len(named) < len(greetings):
+        counts = Counter(greeting["host"] for greeting in greetings.values())
+        raise InputError(
+            f"several ranks started on {counts.most_common(1)[0][0]}: the list must name each "
+            "host once, and the launcher must start one rank on each"
+        )
+    named |= {name.partition(".")[0]: rank for name, rank in named.items()}
+    known = {host: named.get(host, named.get(host.partition(".")[0])) for host in hosts}
+    matched = {host: rank for host, rank in known.items() if rank is not None}
+    if len(matched) == len(set(matched.values())) == len(greetings):
+        return matched
+    if len(greetings) > len(hosts):
+        raise InputError("the launcher started more ranks than there are hosts")
+    return {host: rank for rank, host in enumerate(hosts) if rank in greetings}

@@ -1,0 +1,118 @@
+"""Flows measured through MPI."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gyroweave.fabric.survey.options import Method
+from gyroweave.fabric.survey.record import Flows, Preflight
+from gyroweave.fabric.survey.topology import Ints
+from gyroweave.fabric.survey.transfers import MESSAGE_BYTES, Order, Report
+
+_TRANSFER_SECONDS = 0.04  # long beside a nap or a lost time slice
+_SMALLEST, _LARGEST = 1 << 16, 1 << 30
+_LOOPBACK = {"do": "loopback", "size": MESSAGE_BYTES, "repeats": 8}
+_ALLTOALL_BYTES = 64 << 20  # the most that one rank sends
+
+
+class Ranks(ABC):
+    """One rank for each port."""
+
+    def __init__(self, hosts: Sequence[str], nics: Sequence[str]) -> None:
+        self.hosts, self.nics = list(hosts), list(nics)
+        self.unreachable: dict[int, str] = {}
+        self.about: dict[str, Any] = {}
+
+    @abstractmethod
+    def start(self) -> None:
+        """After this, `hosts` and `nics` are settled."""
+
+    @abstractmethod
+    def exchange(self, orders: Mapping[int, Order]) -> dict[int, Report]:
+        """By port. Ports that do not report are left out, and the dead ones become unreachable."""
+
+    @abstractmethod
+    def close(self, status: int) -> None:
+        """May have to end this process, with that exit status."""
+
+
+def addressed(orders: Mapping[int, Order], rank_of: Mapping[int, int]) -> dict[int, Order]:
+    """The orders for the ranks of one job, with ranks in place of ports."""
+    result = {}
+    teams: dict[int, str] = {}
+    for port in orders.keys() & rank_of.keys():
+        order = result[rank_of[port]] = dict(orders[port])
+        if "peer" in order:
+            order["peer"] = rank_of[order["peer"]]
+        if ports := order.pop("ports", None):
+            if id(ports) not in teams:
+                teams[id(ports)] = f"{sum(1 << rank_of[member] for member in ports):x}"
+            order["ranks"] = teams[id(ports)]
+    return result
+
+
+class MpiNetwork:
+    def __init__(self, ranks: Ranks, method: Method) -> None:
+        self.unreachable = ranks.unreachable
+        self._ranks, self._method = ranks, method
+        self._rails = len(ranks.nics)
+        self.sizes = np.full(self._rails, method.size or 0)  # of one transfer, on each rail
+
+    def measure(self, source: Ints, target: Ints) -> Flows:
+        if np.array_equal(source, target):
+            order = _LOOPBACK | {"seconds": self._method.seconds}
+            reports = self._ranks.exchange(dict.fromkeys(source.tolist(), order))
+            return _flows(source, target, np.full(len(source), MESSAGE_BYTES), reports)
+        for rail in np.unique(source % self._rails).tolist():
+            if not self.sizes[rail]:
+                own = source % self._rails == rail
+                self._choose_size(rail, source[own], target[own])
+        return self._run(source, target, self._method.repeats)
+
+    def _choose_size(self, rail: int, source: Ints, target: Ints) -> None:
+        """Grow the transfers until the faster pairs need about the time aimed at."""
+        self.sizes[rail] = _SMALLEST
+        while self.sizes[rail] < _LARGEST:
+            rate = np.quantile(self._run(source, target, 3).best, 0.75, method="higher")
+            wanted = 1 << round(np.log2(max(rate * _TRANSFER_SECONDS, _SMALLEST)))
+            settled = wanted <= 2 * self.sizes[rail]
+            self.sizes[rail] = min(wanted, 4 * self.sizes[rail], _LARGEST)
+            if settled:
+                return
+
+    def _run(self, source: Ints, target: Ints, repeats: int) -> Flows:
+        roles = ("allreduce", "allreduce") if self._method.test == "allreduce" else ("send", "receive")
+        sizes = self.sizes[source % self._rails]
+        orders = {}
+        for a, b, size in zip(source.tolist(), target.tolist(), sizes.tolist(), strict=True):
+            if a not in self.unreachable and b not in self.unreachable:
+                common = {"size": size, "repeats": repeats, "seconds": self._method.seconds}
+                orders[a] = {"do": roles[0], "peer": b, **common}
+                orders[b] = {"do": roles[1], "peer": a, **common}
+        return _flows(source, target, sizes, self._ranks.exchange(orders))
+
+    def alltoall(self, ports: Ints) -> Preflight:
+        rail = int(ports[0]) % self._rails
+        members = [port for port in ports.tolist() if port not in self.unreachable]
+        size = max(8, min(int(self.sizes[rail]), _ALLTOALL_BYTES) // len(ports))
+        seconds = self._method.seconds * (2 + len(ports) / 500)
+        order = {"do": "alltoall", "ports": members, "size": size, "repeats": 3, "seconds": seconds}
+        reports = self._ranks.exchange(dict.fromkeys(members, order)).values()
+        failure = next((report["failure"] for report in reports if "failure" in report), "")
+        if len(reports) < len(members) or any("stalled" in report for report in reports):
+            failure = failure or f"did not finish in {seconds:.0f} s"
+        took = 0.0 if failure else np.max([report["times"] for report in reports], axis=0).min()
+        return Preflight(self._ranks.nics[rail], len(members), size, float(took), failure)
+
+
+def _flows(source: Ints, target: Ints, sizes: Ints, reports: Mapping[int, Report]) -> Flows:
+    rows = []
+    for a, b, size in zip(source.tolist(), target.tolist(), sizes.tolist(), strict=True):
+        received = reports.get(b, {})
+        times = received.get("times")
+        best = size / min(times) if times else 0.0
+        mean = size * len(times) / (sum(times) + received.get("stalled", 0)) if times else 0.0
+        rows.append((best, mean, reports.get(a, {}).get("resent", np.nan)))
+    return Flows(source, target, *np.array(rows).T)

@@ -1,0 +1,71 @@
+"""This host's NICs, and how to make MPI use one of them."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from gyroweave.errors import InputError
+
+ALL = "all"
+SYSFS = Path("/sys/class")
+_NAME = re.compile(r"\w[\w.-]{0,63}(:[0-9]{1,3})?", re.ASCII)
+
+
+def require_names(nics: list[str]) -> None:
+    for nic in nics:
+        if not _NAME.fullmatch(nic):
+            raise InputError(f"{nic!r} is not the name of a NIC, such as eth1, mlx5_0:1 or cxi3")
+    if len(set(nics)) < len(nics) or (ALL in nics and len(nics) > 1):
+        raise InputError(f"name each NIC once, or say only '{ALL}'")
+
+
+def _read(path: Path) -> str:
+    with suppress(OSError):
+        return path.read_text().strip()
+    return ""
+
+
+def fabric_nics(sysfs: Path = SYSFS) -> list[str]:
+    """Slingshot NICs, or else the active RDMA devices: those of InfiniBand, if there are any."""
+    if slingshot := sorted(path.name for path in sysfs.glob("cxi/cxi*")):
+        return slingshot
+    active = [port for port in sysfs.glob("infiniband/*/ports/1") if "ACTIVE" in _read(port / "state")]
+    native = [port for port in active if _read(port / "link_layer") == "InfiniBand"]
+    return sorted(port.parents[1].name for port in native or active)
+
+
+def ethernet_nics(sysfs: Path = SYSFS) -> list[str]:
+    return sorted(
+        path.name
+        for path in sysfs.glob("net/*")
+        if _read(path / "operstate") == "up"
+        and not (path / "bridge").exists()
+        and not (path / "master").exists()
+    )
+
+
+def variables_for(nic: str, sysfs: Path = SYSFS) -> dict[str, str]:
+    """What Open MPI, UCX and libfabric read when MPI starts."""
+    device, _, port = nic.partition(":")
+    if (sysfs / "cxi" / device).exists():
+        return {"FI_CXI_DEVICE_NAME": device}
+    if (sysfs / "infiniband" / device).exists():
+        return {
+            "UCX_NET_DEVICES": f"{device}:{port or 1}",
+            "OMPI_MCA_btl_openib_if_include": f"{device}:{port or 1}",
+            "FI_VERBS_DEVICE_NAME": device,
+        }
+    if not (sysfs / "net" / nic).exists():
+        raise InputError(f"there is no NIC named {nic}")
+    if _read(sysfs / "net" / nic / "operstate") in ("down", "lowerlayerdown"):
+        raise InputError(f"the link of {nic} is down")
+    names = ("UCX_NET_DEVICES", "OMPI_MCA_btl_tcp_if_include", "FI_TCP_IFACE", "FI_SOCKETS_IFACE")
+    return dict.fromkeys(names, nic)
+
+
+def tcp_segments() -> tuple[int, int]:
+    """How many this host has sent, and sent again. Zeros where the system does not tell."""
+    lines = _read(Path("/proc/net/snmp")).splitlines()
+    rows = [line.split() for line in lines if line.startswith("Tcp:")]
+    counters = dict(zip(*rows, strict=True)) if len(rows) == 2 else {}
+    return int(counters.get("OutSegs", 0)), int(counters.get("RetransSegs", 0))

@@ -1,0 +1,244 @@
+"""What a survey measured, and its file. The file holds no verdict, so it can be judged anew."""
+
+import gzip
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gyroweave.errors import InputError, RunError
+from gyroweave.fabric.survey.topology import Floats, Ints, Mask, Topology
+from gyroweave.fabric.survey.wiring import Wiring
+
+FORMAT = "gyroweave-survey"
+SCHEMA = 1
+LOOPBACK, RETEST, REPLAY = "loopback", "retest", "replay"
+_GZIP = b"\x1f\x8b"
+_UNKNOWN = -1.0  # stands for NaN, which JSON lacks
+
+
+@dataclass(frozen=True)
+class Flows:
+    """Transfers from port to port. Rates are in bytes per second, and 0 where none finished."""
+
+    source: Ints
+    target: Ints
+    best: Floats
+    mean: Floats
+    resent: Floats  # the share of TCP segments that were sent again; NaN on other transports
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, rows: Mask | Ints) -> "Flows":
+        return Flows(*(column[rows] for column in vars(self).values()))
+
+    @staticmethod
+    def join(parts: list["Flows"]) -> "Flows":
+        ports, rates = np.empty(0, np.int64), np.empty(0)
+        parts = [Flows(ports, ports, rates, rates, rates), *parts]
+        return Flows(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
+
+
+@dataclass(frozen=True)
+class Step:
+    """Flows that ran at the same time."""
+
+    stage: str
+    flows: Flows
+
+
+@dataclass(frozen=True)
+class Preflight:
+    """An all-to-all among the hosts that passed, on one rail."""
+
+    nic: str
+    hosts: int
+    size_bytes: int = 0  # per destination
+    seconds: float = 0.0
+    failure: str = ""
+
+    @property
+    def bytes_per_second(self) -> float:
+        """What each host sends."""
+        return (self.hosts - 1) * self.size_bytes / self.seconds if self.seconds else 0.0
+
+
+@dataclass(frozen=True)
+class Limits:
+    threshold: float = 0.7  # a rate below this share of the expected one is slow
+    reference: float | None = None  # the expected bytes per second; by default, that of the peers
+    taper: float = 1.0  # the oversubscription that the network was built with
+
+    def __post_init__(self) -> None:
+        if not 0 < self.threshold < 1:
+            raise InputError(f"the threshold must lie between 0 and 1, not {self.threshold}")
+        if self.reference is not None and not 0 < self.reference < np.inf:
+            raise InputError(f"the reference rate must be positive, not {self.reference}")
+        if not 1 <= self.taper < np.inf:
+            raise InputError(f"the taper must be 1 or more, not {self.taper}")
+
+
+@dataclass
+class Survey:
+    topology: Topology
+    limits: Limits = field(default_factory=Limits)
+    about: dict[str, Any] = field(default_factory=dict)  # how, when and with which MPI
+    steps: list[Step] = field(default_factory=list)
+    unreachable: dict[int, str] = field(default_factory=dict)  # port -> how that showed
+    preflights: list[Preflight] = field(default_factory=list)
+    interrupted: str = ""  # why it did not reach its end
+
+    def alive(self) -> Mask:
+        alive = np.ones(self.topology.ports, dtype=bool)
+        alive[list(self.unreachable)] = False
+        return alive
+
+    def flows(self, *stages: str) -> Flows:
+        """Those of some stages, between ports that stayed reachable."""
+        flows = Flows.join([step.flows for step in self.steps if step.stage in stages])
+        alive = self.alive()
+        return flows[alive[flows.source] & alive[flows.target]] if self.unreachable else flows
+
+    def write(self, path: Path) -> None:
+        """As JSON, compressed if the name ends in .gz."""
+        pieces = (piece.encode() for piece in self._json())
+        write_whole(path, _compressed(pieces) if path.suffix == ".gz" else pieces)
+
+    def _json(self) -> Iterator[str]:
+        head = {
+            "format": FORMAT,
+            "schema": SCHEMA,
+            "about": self.about,
+            "limits": asdict(self.limits),
+            "interrupted": self.interrupted,
+            "hosts": self.topology.hosts,
+            "nics": self.topology.nics,
+            "wiring": vars(self.topology.wiring),
+            "unreachable": list(self.unreachable.items()),
+            "preflights": [asdict(preflight) for preflight in self.preflights],
+        }
+        yield json.dumps(head)[:-1] + ', "steps": ['
+        for number, step in enumerate(self.steps):
+            flows = step.flows
+            columns = {
+                "stage": step.stage,
+                "source": flows.source.tolist(),
+                "target": flows.target.tolist(),
+                "best": np.rint(flows.best).astype(np.int64).tolist(),
+                "mean": np.rint(flows.mean).astype(np.int64).tolist(),
+                "resent": np.nan_to_num(flows.resent, nan=_UNKNOWN).round(6).tolist(),
+            }
+            yield (",\n" if number else "\n") + json.dumps(columns, separators=(",", ":"))
+        yield "\n]}\n"
+
+    @staticmethod
+    def read(path: Path) -> "Survey":
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from error
+        try:
+            data = gzip.decompress(data) if data.startswith(_GZIP) else data
+            stored = json.loads(data, object_hook=_as_step)
+            if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+                raise InputError("it was not written by `gyroweave fabric survey`")
+            if stored["schema"] != SCHEMA:
+                raise InputError(
+                    f"it has schema {stored['schema']!r}, and this version reads {SCHEMA}"
+                )
+            return _survey(stored)
+        except KeyError as error:
+            raise InputError(f"{path} cannot be read as a survey: it lacks {error}") from error
+        except _DAMAGE as error:
+            raise InputError(f"{path} cannot be read as a survey: {error}") from error
+
+
+_DAMAGE = (ValueError, TypeError, OverflowError, RecursionError, EOFError, OSError, zlib.error)
+
+
+def is_survey(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            start = file.read(4096)
+        if start.startswith(_GZIP):
+            start = zlib.decompressobj(wbits=31).decompress(start, 4096)
+    except (OSError, zlib.error):
+        return False
+    return f'"{FORMAT}"'.encode() in start
+
+
+def write_whole(path: Path, pieces: Iterator[bytes]) -> None:
+    """Replace a file only once all of the new one is written. A device is written in place."""
+    in_place = path.exists() and not path.is_file()
+    final = path if in_place else path.resolve()
+    partial = final if in_place else final.with_name(f".{final.name}.{os.getpid()}")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(pieces)
+        if not in_place:
+            partial.replace(final)
+    except OSError as error:
+        raise RunError(f"{path}: {error.strerror}") from error
+    finally:
+        if not in_place:
+            partial.unlink(missing_ok=True)
+
+
+def _compressed(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    compressor = zlib.compressobj(level=3, wbits=31)
+    yield from map(compressor.compress, pieces)
+    yield compressor.flush()
+
+
+def _as_step(stored: dict[str, Any]) -> Any:
+    """Turns each step into arrays as soon as it is parsed, which bounds the memory."""
+    if not isinstance(stored.get("source"), list):
+        return stored
+    ports = [np.array(stored[name], dtype=np.int64) for name in ("source", "target")]
+    best, mean, resent = (np.array(stored[name], dtype=float) for name in ("best", "mean", "resent"))
+    if {column.shape for column in (*ports, best, mean, resent)} != {(len(best),)}:
+        raise ValueError("the columns of a step differ in length")
+    if not all(np.all((rates >= 0) & np.isfinite(rates)) for rates in (best, mean)):
+        raise ValueError("a rate is negative or not a number")
+    flows = Flows(ports[0], ports[1], best, mean, np.where(resent < 0, np.nan, resent))
+    return Step(str(stored["stage"]), flows)
+
+
+def _survey(stored: dict[str, Any]) -> Survey:
+    wiring = stored["wiring"]
+    hosts, nics = [*map(str, stored["hosts"])], [*map(str, stored["nics"])]
+    if not hosts or not nics or len(set(hosts)) < len(hosts):
+        raise ValueError("its hosts or NICs are missing or repeated")
+    topology = Topology(
+        hosts,
+        nics,
+        Wiring(
+            {port: str(switch) for port, switch in dict(wiring["attached"]).items()},
+            {switch: str(parent) for switch, parent in dict(wiring["parents"]).items()},
+            bool(wiring["dragonfly"]),
+            tuple((str(a), str(b)) for a, b in wiring["links"]),
+            str(wiring["origin"]),
+        ),
+    )
+    unreachable = {int(port): str(reason) for port, reason in stored["unreachable"]}
+    steps = list(stored["steps"])
+    if not all(isinstance(step, Step) for step in steps):
+        raise ValueError("a step has no flows")
+    columns = [column for step in steps for column in (step.flows.source, step.flows.target)]
+    ports = np.concatenate([np.array(list(unreachable), dtype=np.int64), *columns])
+    if np.any((ports < 0) | (ports >= topology.ports)):
+        raise ValueError("it refers to a host that it does not list")
+    preflights = [
+        Preflight(
+            str(p["nic"]), int(p["hosts"]), int(p["size_bytes"]), float(p["seconds"]), str(p["failure"])
+        )
+        for p in stored["preflights"]
+    ]
+    limits, about = Limits(**stored["limits"]), dict(stored["about"])
+    return Survey(topology, limits, about, steps, unreachable, preflights, str(stored["interrupted"]))

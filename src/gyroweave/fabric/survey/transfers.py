@@ -1,0 +1,171 @@
+"""What one rank does in a step. Nothing here waits past the step's deadline."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from gyroweave.fabric import mpi
+from gyroweave.fabric.survey.nics import tcp_segments
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+Order = dict[str, Any]  # "do", and what that needs: "peer", "ranks", "size", "repeats", "seconds"
+Report = dict[str, Any]  # "times", "stalled", "resent" or "failure"
+
+MESSAGE_BYTES = 4 << 20  # a larger transfer is several messages in flight
+_SPIN_FROM_BYTES = 8 << 20  # transfers are sized by the rate, and a fast link needs the core
+_NAP_SECONDS = 1e-3
+_LARGEST_SEGMENT = 1 << 16
+_GO, _STOP = b"\1", b"\0"
+_PATTERN = bytes(range(256))
+
+
+class ExpiredError(Exception):
+    pass
+
+
+class Transfers:
+    def __init__(self, world: MPI.Intracomm) -> None:
+        self.world, self.library = world, mpi.load()
+        self.abandoned: list[MPI.Request] = []  # kept, since MPI may yet use their buffers
+        self._deadline, self._spin = 0.0, False
+
+    def wait(self, requests: list[MPI.Request], deadline: float, nap: float = _NAP_SECONDS) -> bool:
+        """Naps from the start, as yielding on a busy host loses more time than a nap does."""
+        done = self.library.Request.Testall
+        while not (done(requests) or done(requests) or done(requests)):
+            if time.monotonic() > deadline:
+                return False
+            if nap:
+                time.sleep(nap)
+        return True
+
+    def _finish(self, *requests: MPI.Request) -> None:
+        if not self.wait(list(requests), self._deadline, 0 if self._spin else _NAP_SECONDS):
+            self.abandoned += requests
+            raise ExpiredError
+
+    def perform(self, order: Order) -> Report:
+        self._deadline = time.monotonic() + order["seconds"]
+        self._spin = order.get("size", 0) >= _SPIN_FROM_BYTES or order["do"] == "loopback"
+        actions: dict[str, Callable[[Order, Report], None]] = {
+            "answer": lambda *_: None,
+            "send": self._send,
+            "receive": self._receive,
+            "loopback": self._loopback,
+            "allreduce": self._allreduce,
+            "alltoall": self._alltoall,
+        }
+        report: Report = {"times": []}
+        try:
+            actions[order["do"]](order, report)
+        except ExpiredError:
+            report["stalled"] = order["seconds"] - sum(report["times"])
+        except self.library.Exception as error:
+            report |= {"times": [], "failure": f"failed: {str(error).splitlines()[0][:200]}"}
+        return report
+
+    def _has_time(self, order: Order, report: Report) -> bool:
+        spent = sum(report["times"])
+        return bool(len(report["times"]) < order["repeats"] and spent < order["seconds"] / 8)
+
+    def _send(self, order: Order, report: Report) -> None:
+        peer, tag = order["peer"], order["tag"]
+        count, payload = _messages(order["size"])
+        token = bytearray(1)
+        self._finish(self.world.Isend(_GO, peer, tag))
+        before, sent = tcp_segments(), 0
+        try:
+            while True:
+                self._finish(self.world.Irecv(token, peer, tag))
+                if token == _STOP:
+                    return
+                sent += order["size"]
+                self._finish(*(self.world.Isend(payload, peer, tag) for _ in range(count)))
+        finally:
+            _count_resent(report, before, sent)
+
+    def _receive(self, order: Order, report: Report) -> None:
+        """Timed from asking to having, so that no buffer on the way can flatter the rate."""
+        peer, tag = order["peer"], order["tag"]
+        count, payload = _messages(order["size"])
+        arrived = bytearray(len(payload))
+        self._finish(self.world.Irecv(bytearray(1), peer, tag))
+        while self._has_time(order, report):
+            requests = [self.world.Irecv(arrived, peer, tag) for _ in range(count)]
+            started = time.perf_counter()
+            self._finish(self.world.Isend(_GO, peer, tag), *requests)
+            report["times"].append(time.perf_counter() - started)
+        self._finish(self.world.Isend(_STOP, peer, tag))
+        _verify(report, arrived == payload)
+
+    def _loopback(self, order: Order, report: Report) -> None:
+        _, payload = _messages(order["size"])
+        arrived, own = bytearray(len(payload)), self.library.COMM_SELF
+        while self._has_time(order, report):
+            started = time.perf_counter()
+            self._finish(own.Irecv(arrived, 0), own.Isend(payload, 0))
+            report["times"].append(time.perf_counter() - started)
+        _verify(report, arrived == payload)
+
+    def _among(self, ranks: list[int], tag: int) -> MPI.Intracomm:
+        group = self.world.group.Incl(ranks)
+        team = self.world.Create_group(group, tag)
+        group.Free()
+        return team
+
+    def _allreduce(self, order: Order, report: Report) -> None:
+        peer, tag = order["peer"], order["tag"]
+        # Making a communicator has no time limit, so the peer must first be heard from.
+        self._finish(self.world.Isend(_GO, peer, tag), self.world.Irecv(bytearray(1), peer, tag))
+        pair = self._among(sorted((self.world.rank, peer)), tag)
+        count, payload = _messages(order["size"])
+        total, floats = bytearray(len(payload)), self.library.FLOAT
+        ones = b"\0\0\x80\x3f" * (len(payload) // 4)
+        before, both_go = tcp_segments(), bytearray(1)
+        while True:
+            goes = _GO if self._has_time(order, report) else _STOP
+            self._finish(pair.Iallreduce(goes, both_go, self.library.MIN))
+            if both_go == _STOP:
+                break
+            started = time.perf_counter()
+            for _ in range(count):
+                self._finish(pair.Iallreduce([ones, floats], [total, floats]))
+            report["times"].append(time.perf_counter() - started)
+        _count_resent(report, before, order["size"] * len(report["times"]))
+        _verify(report, total == b"\0\0\0\x40" * (len(payload) // 4))
+        pair.Free()
+
+    def _alltoall(self, order: Order, report: Report) -> None:
+        bits = f"{int(order['ranks'], 16):b}"[::-1]
+        team = self._among([rank for rank, bit in enumerate(bits) if bit == "1"], order["tag"])
+        size, own = order["size"], team.rank
+        sent = b"".join(bytes([(3 * own + to) % 251]) * size for to in range(team.size))
+        arrived = bytearray(len(sent))
+        for _ in range(order["repeats"]):
+            self._finish(team.Ibarrier())
+            started = time.perf_counter()
+            self._finish(team.Ialltoall(sent, arrived))
+            report["times"].append(time.perf_counter() - started)
+        due = b"".join(bytes([(3 * of + own) % 251]) * size for of in range(team.size))
+        _verify(report, arrived == due)
+        team.Free()
+
+
+def _messages(size: int) -> tuple[int, bytes]:
+    each = min(size, MESSAGE_BYTES)
+    return size // each, (_PATTERN * (each // len(_PATTERN) + 1))[:each]
+
+
+def _verify(report: Report, intact: bool) -> None:
+    if report["times"] and not intact:
+        report |= {"times": [], "failure": "delivered wrong data"}
+
+
+def _count_resent(report: Report, before: tuple[int, int], sent_bytes: int) -> None:
+    sent, resent = (now - then for now, then in zip(tcp_segments(), before, strict=True))
+    if sent > sent_bytes / _LARGEST_SEGMENT:  # or the data did not go by TCP
+        report["resent"] = resent / (sent + resent)

@@ -1,0 +1,25 @@
+"""Rates as people read and write them."""
+
+import re
+
+_PREFIXES = {"T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3, "": 1.0}
+_RATE = re.compile(
+    r"\s*([0-9]*\.?[0-9]+(?:e[+-]?[0-9]+)?)\s*(?:([kmgt]?)(i?)(b|bit|byte)(?:/s|ps)?)?\s*",
+    re.IGNORECASE,
+)
+
+
+def format_rate(bytes_per_second: float) -> str:
+    prefix = next((p for p, scale in _PREFIXES.items() if bytes_per_second >= 0.9995 * scale), "")
+    return f"{bytes_per_second / _PREFIXES[prefix]:.3g} {prefix}B/s"
+
+
+def parse_rate(text: str) -> float | None:
+    """Bytes per second from `24GB/s`, `200Gb/s`, `100Mbit` or a bare number of them."""
+    match = _RATE.fullmatch(text)
+    if not match:
+        return None
+    number, prefix, binary, unit = match.groups("")
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    bits = unit == "b" or unit.lower() == "bit"
+    return float(number) * float((1024 if binary else 1000) ** power) / (8 if bits else 1)
