@@ -1,5 +1,231 @@
 """`gyroweave fabric survey` and `gyroweave fabric diagnose`."""
 
+import os
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from gyroweave.cli.console import complain, notice, print_json, say
+from gyroweave.cli.options import AsJson
+from gyroweave.errors import GyroweaveError, InputError
+
+if TYPE_CHECKING:
+    from gyroweave.fabric.survey.record import Limits, Survey
+
 commands = typer.Typer()
+
+Reference = Annotated[
+    str | None,
+    typer.Option(
+        metavar="RATE|FILE|NAME",
+        help="What a pair should reach: a rate such as 200Gb/s, an earlier survey, or a "
+        "reference of `fabric bench`. By default, what its peers reach.",
+    ),
+]
+Threshold = Annotated[
+    float | None,
+    typer.Option(metavar="SHARE", help="Slow is below this share of the expected rate (0.7)."),
+]
+Taper = Annotated[
+    float | None,
+    typer.Option(metavar="RATIO", help="The oversubscription that is by design, such as 2."),
+]
+Healthy = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write a host file of the hosts that passed.")
+]
+Exclude = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the others as a list for sbatch --exclude.")
+]
+
+
+@commands.command(epilog="Example: gyroweave fabric survey --hosts 'n[01-64]' --out survey.json")
+def survey(
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the survey; .gz compresses it.")
+    ] = None,
+    hosts: Annotated[
+        str | None,
+        typer.Option(metavar="LIST", help="Such as n[01-16],n20. By default, those of the job."),
+    ] = None,
+    hostfile: Annotated[Path | None, typer.Option(metavar="FILE", help="The hosts, in a file.")] = None,
+    launcher: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COMMAND",
+            help="What starts one rank on each host. It may use {hosts}, {hostfile} and {count}. "
+            "By default, the MPI's own mpiexec.",
+        ),
+    ] = None,
+    topology: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The switches, as in topology.conf. By default Slurm's, or inferred."
+        ),
+    ] = None,
+    nic: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME,...|all", help="Measure each of these NICs by itself."),
+    ] = None,
+    sampled: Annotated[
+        bool | None,
+        typer.Option(
+            "--sampled/--full", help="About log N rounds, or all pairs. Sampled beyond 128 hosts."
+        ),
+    ] = None,
+    test: Annotated[
+        str, typer.Option(metavar="bandwidth|allreduce", help="What a pair does.")
+    ] = "bandwidth",
+    size: Annotated[
+        str | None, typer.Option(metavar="BYTES", help="Of one transfer. By default, 40 ms' worth.")
+    ] = None,
+    repeats: Annotated[int, typer.Option(metavar="N", help="Transfers in each measurement.")] = 4,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The time limit of one step or probe.")
+    ] = 10,
+    seed: Annotated[int, typer.Option(metavar="N", help="Chooses the sampled pairs.")] = 0,
+    reference: Reference = None,
+    threshold: Threshold = None,
+    taper: Taper = None,
+    healthy: Healthy = None,
+    exclude: Exclude = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure all nodes and pairs, retest the suspects, and name what is slow.
+
+    Given hosts, it probes them and starts MPI itself, so that dead ones are named. Under mpiexec
+    or srun it uses the ranks that it was given. The exit status is 1 if there is a fault.
+    """
+    from gyroweave.fabric import mpi
+    from gyroweave.fabric.sizes import parse_size
+    from gyroweave.fabric.survey import agent, nics
+    from gyroweave.fabric.survey.options import Method
+
+    method = Method(test, None if size is None else parse_size(size, "--size"), repeats, timeout)
+    names = [name.strip() for given in nic or () for name in given.split(",")]
+    nics.require_names(names)
+    given = mpi.one_of_several()
+    if given:
+        if hosts or hostfile or launcher:
+            raise InputError("with --hosts or --launcher the survey starts MPI itself: drop mpiexec")
+        names, own = agent.own_nic(names)
+        if (world := agent.join(own)).rank:
+            agent.follow(world, own, timeout)
+            return
+
+    from gyroweave.fabric.survey.given import GivenRanks
+    from gyroweave.fabric.survey.launched import LaunchedRanks
+    from gyroweave.fabric.survey.record import Limits
+    from gyroweave.fabric.survey.session import require_writable, run_survey
+    from gyroweave.fabric.survey.wiring import read_wiring
+
+    ranks = (
+        GivenRanks(world, own, names, timeout)
+        if given
+        else LaunchedRanks(_hosts(hosts, hostfile), names, launcher, timeout, _progress)
+    )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = 1
+    try:
+        require_writable(out, healthy, exclude)
+        limits = _limits(Limits(), reference, threshold, taper)
+        wiring = read_wiring(topology) if topology else None
+        result = run_survey(
+            ranks, wiring, method, limits, sampled=sampled, seed=seed, progress=_progress
+        )
+        try:
+            if out:
+                result.write(out)
+        finally:
+            verdict_status = _conclude(result, limits, healthy, exclude, as_json)
+        status = verdict_status
+    except GyroweaveError as error:
+        # Closing may have to abort this process, so the error cannot wait for the caller.
+        complain(str(error))
+        status = error.exit_status
+    except KeyboardInterrupt:
+        complain("interrupted before anything was measured")
+    finally:
+        ranks.close(status)
+    raise typer.Exit(status)
+
+
+@commands.command(epilog="Example: gyroweave fabric diagnose survey.json --healthy hosts.txt")
+def diagnose(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `fabric survey --out` saved.")],
+    topology: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Other switches than the survey had.")
+    ] = None,
+    reference: Reference = None,
+    threshold: Threshold = None,
+    taper: Taper = None,
+    healthy: Healthy = None,
+    exclude: Exclude = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give the verdict on a saved survey. The exit status is 1 if there is a fault."""
+    from gyroweave.fabric.survey.record import Survey
+    from gyroweave.fabric.survey.session import require_writable
+    from gyroweave.fabric.survey.topology import Topology
+    from gyroweave.fabric.survey.wiring import read_wiring
+
+    saved = Survey.read(file)
+    require_writable(healthy, exclude)
+    if any(path and path.exists() and path.samefile(file) for path in (healthy, exclude)):
+        raise InputError(f"{file} is the survey; write the lists to other files")
+    if topology:
+        saved.topology = Topology(saved.topology.hosts, saved.topology.nics, read_wiring(topology))
+    limits = _limits(saved.limits, reference, threshold, taper)
+    raise typer.Exit(_conclude(saved, limits, healthy, exclude, as_json))
+
+
+def _hosts(listed: str | None, file: Path | None) -> list[str]:
+    from gyroweave.fabric.survey.hostlist import expand, read_hostfile
+
+    if listed is not None or file:
+        return [*expand(listed or ""), *(read_hostfile(file) if file else ())]
+    if allocation := os.environ.get("SLURM_JOB_NODELIST"):
+        return expand(allocation)
+    if nodefile := os.environ.get("PBS_NODEFILE"):
+        return read_hostfile(Path(nodefile))
+    raise InputError(
+        "a survey needs hosts: give --hosts or --hostfile, or run it in a job of Slurm or PBS, "
+        "or under mpiexec with a rank on each host"
+    )
+
+
+def _limits(
+    limits: "Limits", reference: str | None, threshold: float | None, taper: float | None
+) -> "Limits":
+    from gyroweave.fabric.survey.reference import reference_rate
+
+    return replace(
+        limits,
+        reference=limits.reference if reference is None else reference_rate(reference),
+        threshold=limits.threshold if threshold is None else threshold,
+        taper=limits.taper if taper is None else taper,
+    )
+
+
+def _progress(step: str) -> None:
+    if sys.stderr.isatty() or not step.startswith("round"):
+        notice(f"now {step}")
+
+
+def _conclude(
+    result: "Survey", limits: "Limits", healthy: Path | None, exclude: Path | None, as_json: bool
+) -> int:
+    from gyroweave.fabric.survey import diagnosis, outputs
+
+    verdict = diagnosis.diagnose(result, limits)
+    if as_json:
+        print_json(
+            verdict.as_json() | {"exclude": outputs.exclude_list(verdict), "about": result.about}
+        )
+    else:
+        say("\n".join(outputs.text_lines(result, verdict)))
+    outputs.write_lists(verdict, healthy, exclude)
+    return 0 if verdict.passed else 1

@@ -32,7 +32,18 @@ _IDLE_NAP = 4e-3
 _HEARTBEAT_SECONDS = 15
 _FORSAKEN_SECONDS = 180
 _SECONDS_PER_ORDER = 5e-5
-_SETTINGS = ("UCX_", "FI_", "OMPI_MCA_pml", "OMPI_MCA_btl", "OMPI_MCA_mtl", "MPICH_", "I_MPI_FAB")
+
+
+def own_nic(names: list[str]) -> tuple[list[str], str]:
+    """For a rank that a launcher started: the NICs to measure, and the one that it takes."""
+    if nics.ALL in names:
+        names = nics.fabric_nics() or nics.ethernet_nics()
+    if len(names) < 2:
+        return names, "".join(names)
+    place = mpi.launched()
+    if not place or place.local_rank is None:
+        raise InputError("this launcher does not tell local ranks; drop it, and give --hosts")
+    return names, names[place.local_rank % len(names)]
 
 
 def join(nic: str) -> MPI.Intracomm:
@@ -97,9 +108,10 @@ class Lead:
         self.silent = set(range(world.size)) - self.greetings.keys()
 
     def about(self) -> dict[str, Any]:
+        from gyroweave.fabric.context import local_settings  # the other ranks stay light
+
         library = mpi.library()
-        settings = {key: value for key, value in os.environ.items() if key.startswith(_SETTINGS)}
-        return {"mpi": library.name, "library": library.path, "settings": settings}
+        return {"mpi": library.name, "library": library.path, "settings": local_settings()}
 
     def _listen(self) -> None:
         self._buffer, self._status = bytearray(1 << 14), mpi.load().Status()

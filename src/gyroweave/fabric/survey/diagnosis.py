@@ -43,6 +43,7 @@ class Fault:
 @dataclass(frozen=True)
 class Verdict:
     topology: Topology  # with inferred switches, if it was given none
+    limits: Limits
     faults: list[Fault]
     healthy_hosts: list[str]
     expected: list[float]  # on each rail
@@ -107,6 +108,7 @@ def diagnose(survey: Survey, limits: Limits | None = None) -> Verdict:
     failed |= set(survey.topology.hosts if survey.interrupted else unmeasured)
     return Verdict(
         evidence.topology,
+        evidence.limits,
         faults,
         [host for host in survey.topology.hosts if host not in failed],
         [evidence.limits.reference or float(rate) for rate in evidence.expected],

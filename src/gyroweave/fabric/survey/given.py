@@ -3,20 +3,23 @@
 import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from gyroweave.errors import InputError, RunError
-from gyroweave.fabric import mpi
 from gyroweave.fabric.survey import agent
 from gyroweave.fabric.survey.network import Ranks, addressed
 from gyroweave.fabric.survey.transfers import Order, Report
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
 
 class GivenRanks(Ranks):
     """One rank of each host for each NIC. Any others stay idle."""
 
-    def __init__(self, nic: str, nics: Sequence[str], seconds: float) -> None:
+    def __init__(self, world: "MPI.Intracomm", nic: str, nics: Sequence[str], seconds: float) -> None:
         super().__init__([], nics or [""])
-        self._lead, self._seconds = agent.Lead(agent.join(nic), nic, seconds), seconds
+        self._lead, self._seconds = agent.Lead(world, nic, seconds), seconds
         self._rank_of: dict[int, int] = {}
 
     def start(self) -> None:
@@ -60,4 +63,4 @@ class GivenRanks(Ranks):
     def close(self, status: int) -> None:
         if not self._lead.dismiss():
             sys.stdout.flush()
-            mpi.world().Abort(status)
+            self._lead.world.Abort(status)

@@ -9,7 +9,7 @@ from typing import Any
 
 from gyroweave.errors import InputError, RunError
 from gyroweave.fabric.survey import agent
-from gyroweave.fabric.survey.hostlist import compress, is_plain
+from gyroweave.fabric.survey.hostlist import compress, is_plain, require_plain
 from gyroweave.fabric.survey.launcher import Job, Launcher, SilenceError, failing_hosts
 from gyroweave.fabric.survey.network import Ranks, addressed
 from gyroweave.fabric.survey.nics import ALL
@@ -34,12 +34,15 @@ class LaunchedRanks(Ranks):
         self,
         hosts: Sequence[str],
         nics: Sequence[str],
-        launcher: Launcher,
+        launcher: str | None,
         seconds: float,
         progress: Callable[[str], None],
     ) -> None:
-        super().__init__(hosts, [""] if not nics or ALL in nics else nics)
-        self._launcher, self._seconds, self._progress = launcher, seconds, progress
+        super().__init__(list(dict.fromkeys(hosts)), [""] if not nics or ALL in nics else nics)
+        require_plain(self.hosts)
+        if len(self.hosts) < 2:
+            raise InputError(f"a survey needs two hosts or more, not {len(self.hosts)}")
+        self._launcher, self._seconds, self._progress = Launcher(launcher), seconds, progress
         self._asked = nics
         self._rails: dict[int, _Rail] = {}
         self._dead: dict[str, str] = {}

@@ -47,7 +47,7 @@ def conduct(
         if keep.any():
             survey.steps.append(Step(stage, network.measure(source[keep], target[keep])))
 
-    progress("loopback")
+    progress("the loopbacks")
     ports = np.arange(topology.ports)
     for _ in range(1 + _LOOPBACK_RETESTS):
         measure(LOOPBACK, ports, ports)
@@ -66,7 +66,7 @@ def conduct(
         evidence = Evidence(survey, survey.limits)
         if not (wanted := wanted_retests(evidence)):
             break
-        progress(f"retests of {len(wanted):,} flows alone")
+        progress(f"the retests of {len(wanted):,} flows alone")
         for batch in apart(topology, wanted):
             measure(RETEST, *np.array(batch).T)
     for step in steps_to_replay(evidence, explain(evidence)):

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -11,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gyroweave.errors import InputError, RunError
+from gyroweave.errors import InputError
 from gyroweave.fabric.survey.topology import Floats, Ints, Mask, Topology
 from gyroweave.fabric.survey.wiring import Wiring
+from gyroweave.pages.page import save_whole
 
 FORMAT = "gyroweave-survey"
 SCHEMA = 1
@@ -107,8 +107,8 @@ class Survey:
 
     def write(self, path: Path) -> None:
         """As JSON, compressed if the name ends in .gz."""
-        pieces = (piece.encode() for piece in self._json())
-        write_whole(path, _compressed(pieces) if path.suffix == ".gz" else pieces)
+        text = "".join(self._json()).encode()
+        save_whole(path, gzip.compress(text, compresslevel=3) if path.suffix == ".gz" else text)
 
     def _json(self) -> Iterator[str]:
         head = {
@@ -171,29 +171,6 @@ def is_survey(path: Path) -> bool:
     except (OSError, zlib.error):
         return False
     return f'"{FORMAT}"'.encode() in start
-
-
-def write_whole(path: Path, pieces: Iterator[bytes]) -> None:
-    """Replace a file only once all of the new one is written. A device is written in place."""
-    in_place = path.exists() and not path.is_file()
-    final = path if in_place else path.resolve()
-    partial = final if in_place else final.with_name(f".{final.name}.{os.getpid()}")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(pieces)
-        if not in_place:
-            partial.replace(final)
-    except OSError as error:
-        raise RunError(f"{path}: {error.strerror}") from error
-    finally:
-        if not in_place:
-            partial.unlink(missing_ok=True)
-
-
-def _compressed(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    compressor = zlib.compressobj(level=3, wbits=31)
-    yield from map(compressor.compress, pieces)
-    yield compressor.flush()
 
 
 def _as_step(stored: dict[str, Any]) -> Any:

@@ -9,9 +9,14 @@ _RATE = re.compile(
 )
 
 
-def format_rate(bytes_per_second: float) -> str:
+def rate_unit(bytes_per_second: float) -> tuple[str, float]:
     prefix = next((p for p, scale in _PREFIXES.items() if bytes_per_second >= 0.9995 * scale), "")
-    return f"{bytes_per_second / _PREFIXES[prefix]:.3g} {prefix}B/s"
+    return f"{prefix}B/s", _PREFIXES[prefix]
+
+
+def format_rate(bytes_per_second: float) -> str:
+    unit, scale = rate_unit(bytes_per_second)
+    return f"{bytes_per_second / scale:.3g} {unit}"
 
 
 def parse_rate(text: str) -> float | None:

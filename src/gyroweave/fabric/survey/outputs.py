@@ -1,0 +1,77 @@
+"""A verdict as lines for people, and as files for launchers and schedulers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from gyroweave.fabric.sizes import format_size
+from gyroweave.fabric.survey.diagnosis import Verdict
+from gyroweave.fabric.survey.hostlist import compress, is_plain
+from gyroweave.fabric.survey.record import Survey
+from gyroweave.fabric.survey.units import format_rate
+from gyroweave.pages.page import save_whole
+
+
+def exclude_list(verdict: Verdict) -> str:
+    """For `sbatch --exclude`. A name that could be read as anything else is left out."""
+    return compress(filter(is_plain, verdict.excluded_hosts))
+
+
+def write_lists(verdict: Verdict, healthy: Path | None, exclude: Path | None) -> None:
+    if healthy:
+        lines = (f"{host}\n" for host in verdict.healthy_hosts if is_plain(host))
+        save_whole(healthy, "".join(lines).encode())
+    if exclude:
+        save_whole(exclude, f"{exclude_list(verdict)}\n".encode())
+
+
+def method_lines(survey: Survey, verdict: Verdict) -> Iterator[str]:
+    """How it was measured and judged."""
+    about, topology = survey.about, verdict.topology
+    if about.get("transport") == "simulated":
+        yield "This survey is simulated: no network was measured."
+    elif "mpi" in about:
+        over = {"TCP": " over TCP", "not TCP": " over a transport other than TCP"}
+        yield f"Measured through {about['mpi']}{over.get(str(about.get('transport')), '')}."
+    if "rounds" in about:
+        pairs = "All pairs" if about.get("schedule") == "full" else "A sample of the pairs"
+        yield f"{pairs} of {len(topology.hosts):,} hosts in {about['rounds']} rounds."
+    if "unused_nics" in about:
+        yield "The hosts have several NICs, and MPI chose among them; --nic measures each."
+    if topology.wiring.attached:
+        yield f"Switches: {topology.wiring.origin}."
+    source = "the reference" if verdict.limits.reference else "the peers"
+    rates = (
+        f"{format_rate(rate)}{f' on {nic}' if nic else ''}"
+        for nic, rate in zip(topology.nics, verdict.expected, strict=True)
+    )
+    yield (
+        f"Expected, from {source}: {', '.join(rates)}; "
+        f"slow is below {verdict.limits.threshold:.0%} of that."
+    )
+    for test in verdict.preflights:
+        if not test.failure:
+            yield (
+                f"All-to-all among {test.hosts:,} hosts{f' on {test.nic}' if test.nic else ''}, "
+                f"{format_size(test.size_bytes)} to each: "
+                f"{format_rate(test.bytes_per_second)} from each host."
+            )
+
+
+def note_lines(survey: Survey, verdict: Verdict) -> Iterator[str]:
+    yield from verdict.notes
+    if restarts := survey.about.get("restarts"):
+        yield f"MPI stopped and was started again with no host found dead (restarts: {restarts})."
+    if odd := [host for host in verdict.topology.hosts if not is_plain(host)]:
+        yield f"{len(odd)} names, such as {odd[0]!r}, are not host names and stay out of the lists."
+
+
+def text_lines(survey: Survey, verdict: Verdict) -> Iterator[str]:
+    lines = [*method_lines(survey, verdict), ""]
+    width = max((len(fault.kind) for fault in verdict.faults), default=0)
+    lines += [f"{fault.kind:{width}}  {fault}" for fault in verdict.faults]
+    lines += [*verdict.problems, *note_lines(survey, verdict), verdict.headline]
+    if excluded := exclude_list(verdict):
+        lines.append(f"For Slurm: --exclude='{excluded}'")
+    for line in lines:
+        # Names come from files and from other hosts, and must not steer the terminal.
+        yield "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

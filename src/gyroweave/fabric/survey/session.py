@@ -1,0 +1,86 @@
+"""A survey of a real cluster: getting ranks, and surveying with them."""
+
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+
+from gyroweave.errors import InputError, RunError
+from gyroweave.fabric.survey.network import MpiNetwork, Ranks
+from gyroweave.fabric.survey.options import Method
+from gyroweave.fabric.survey.procedure import conduct
+from gyroweave.fabric.survey.record import Limits, Survey
+from gyroweave.fabric.survey.schedule import STAGES
+from gyroweave.fabric.survey.topology import Topology
+from gyroweave.fabric.survey.wiring import Wiring, slurm_wiring
+from gyroweave.version import __version__
+
+
+def run_survey(
+    ranks: Ranks,
+    wiring: Wiring | None,
+    method: Method,
+    limits: Limits,
+    *,
+    sampled: bool | None = None,
+    seed: int = 0,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Survey:
+    """Once measuring has begun, an interruption or failure gives an incomplete survey."""
+    date = datetime.now(UTC).isoformat(timespec="seconds")
+    if wiring and ranks.hosts and ranks.nics != [""]:
+        Topology(ranks.hosts, ranks.nics, wiring)  # refuses a host without a switch at once
+    ranks.start()
+    if len(ranks.hosts) < 2:
+        raise InputError(f"a survey needs two hosts or more, and all ranks are on {ranks.hosts[0]}")
+    survey = Survey(_topology(ranks, wiring), limits)
+    network = MpiNetwork(ranks, method)
+    step = ""
+
+    def note(what: str) -> None:
+        nonlocal step
+        step = what
+        progress(what)
+
+    try:
+        conduct(survey, network, sampled=sampled, seed=seed, progress=note)
+    except RunError as error:
+        survey.interrupted = f"in {step}, {error}"
+    except KeyboardInterrupt:
+        survey.interrupted = f"it was interrupted in {step}"
+    counted = ~np.isnan(survey.flows(*STAGES).resent)
+    survey.about |= ranks.about | {
+        "date": date,
+        "version": __version__,
+        "test": method.test,
+        "size_bytes": network.sizes.tolist(),
+        "repeats": method.repeats,
+        "seed": seed,
+    }
+    if len(counted):
+        survey.about["transport"] = "TCP" if counted.mean() > 0.5 else "not TCP"
+    return survey
+
+
+def _topology(ranks: Ranks, wiring: Wiring | None) -> Topology:
+    if wiring:
+        return Topology(ranks.hosts, ranks.nics, wiring)
+    try:
+        return Topology(ranks.hosts, ranks.nics, slurm_wiring())
+    except InputError:  # Slurm does not know these hosts by these names
+        return Topology(ranks.hosts, ranks.nics)
+
+
+def require_writable(*paths: Path | None) -> None:
+    """Found out before the measuring rather than after it."""
+    named = [path for path in paths if path]
+    for path in named:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; name a file")
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise InputError(f"{path} cannot be written: its folder is missing or protected")
+    files = [path.resolve() for path in named if path.is_file() or not path.exists()]
+    if len(set(files)) < len(files):
+        raise InputError("each output needs a file of its own")

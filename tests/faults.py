@@ -1,0 +1,142 @@
+"""Faults planted in a cluster of namespaces, and surveys that must find them."""
+
+import json
+import os
+import random
+import shlex
+from dataclasses import dataclass
+
+from testbed import GYROWEAVE, SSH, Job, find_mpi, tbf
+
+KINDS = ("node", "direction", "path", "uplink", "loss", "unreachable")
+
+
+@dataclass(frozen=True)
+class Planted:
+    kind: str
+    hosts: tuple[str, ...] = ()
+    factor: float = 2  # how many times slower; for a loss, the per cent of packets dropped
+    side: str = "both"  # or "send" or "receive"
+
+    def __str__(self):
+        strength = {"unreachable": "", "loss": f" {self.factor:.0f}%"}
+        side = "" if self.side == "both" else f" {self.side}"
+        return " ".join([self.kind, *self.hosts]) + side + strength.get(self.kind, f" {self.factor:.1f}x")
+
+
+def draw(kinds, hosts, rng: random.Random):
+    """One fault of each kind, on hosts that all differ. A third are exactly two times slow."""
+    free = rng.sample(hosts, len(hosts))
+    faults = []
+    for kind in kinds:
+        own = tuple(free.pop() for _ in range({"path": 2, "uplink": 0}.get(kind, 1)))
+        factor = rng.uniform(5, 15) if kind == "loss" else max(2, rng.uniform(1, 4))
+        sides = {"direction": ("send", "receive"), "loss": ("send", "receive", "both")}
+        sides["path"] = ("send", "both")
+        faults.append(Planted(kind, own, factor, rng.choice(sides.get(kind, ("both",)))))
+    return faults
+
+
+def plant(cluster, fault, mbit):
+    slow = round(mbit / fault.factor, 2)
+    host = fault.hosts[0] if fault.hosts else None
+    sending, receiving = fault.side != "receive", fault.side != "send"
+    if fault.kind in ("node", "direction"):
+        cluster.shape(host, slow, sending=sending, receiving=receiving)
+    elif fault.kind == "path":
+        for source, target in [fault.hosts, fault.hosts[::-1]][: 1 + receiving]:
+            cluster.shell(_slow_to(cluster.address[target], slow, mbit), source)
+    elif fault.kind == "uplink":
+        cluster.shape_uplink(slow)
+    elif fault.kind == "oversubscribed":
+        cluster.shape_uplink(mbit)
+    elif fault.kind == "loss":
+        # TCP notices a drop on its own host at once, so sent packets are dropped where they arrive.
+        for other in cluster.hosts:
+            if other == host and receiving:
+                cluster.shell(_dropping(fault.factor, "iifname eth0"), other)
+            elif other != host and sending:
+                cluster.shell(_dropping(fault.factor, f"ip saddr {cluster.address[host]}"), other)
+    else:
+        cluster.shell(f"ip link set {host} down")
+
+
+def _slow_to(address, slow, mbit):
+    return (
+        "tc qdisc replace dev eth0 root handle 1: htb default 1 r2q 1000 && "
+        f"tc class add dev eth0 parent 1: classid 1:1 htb rate {mbit}mbit burst 32kb cburst 32kb && "
+        f"tc class add dev eth0 parent 1: classid 1:2 htb rate {slow}mbit burst 32kb cburst 32kb && "
+        f"tc filter add dev eth0 parent 1: protocol ip u32 match ip dst {address}/32 flowid 1:2"
+    )
+
+
+def _dropping(per_cent, match):
+    rule = f"{match} numgen random mod 1000 < {round(10 * per_cent)} drop"
+    table = f"table ip faults {{ chain c {{ type filter hook input priority 0; {rule}; }}; }}"
+    return f"nft {shlex.quote(table)}"
+
+
+def add_nic(cluster, name, mbit):
+    """A second network, on a switch of its own. The outer end of host h's link is h-`name`."""
+    lines = [f"ip link add {name}-sw up type bridge"]
+    for number, host in enumerate(cluster.hosts, start=1):
+        inside = f"ip link set {name} up; ip address add 10.78.0.{number}/24 dev {name}"
+        lines += [
+            f"ip link add {host}-{name} up master {name}-sw type veth peer name {name} netns {host}",
+            f"nsenter --net=/run/netns/{host} sh -ec '{inside}; {tbf(name, mbit)}'",
+            tbf(f"{host}-{name}", mbit),
+        ]
+    cluster.shell(" && ".join(lines))
+
+
+def write_topology(cluster, path):
+    members = {name: [] for name in cluster.switch.values()}
+    for host, name in cluster.switch.items():
+        members[name].append(host)
+    lines = [f"SwitchName={name} Nodes={','.join(hosts)}" for name, hosts in members.items()]
+    path.write_text("\n".join([*lines, f"SwitchName=top Switches={','.join(members)}\n"]))
+    return path
+
+
+def start_survey(cluster, *options, family=None, timeout=400):
+    """A survey that starts MPI itself, from the cluster's head. No rank outlives it."""
+    using = find_mpi(family)
+    _, variables = cluster.mpiexec(using, cluster.hosts)
+    if using.library.family == "mpich":
+        variables |= {"HYDRA_LAUNCHER": "ssh", "HYDRA_LAUNCHER_EXEC": SSH}
+    own_processes = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    first = ["sh", "-c", 'TMPDIR=$(mktemp -dp /run/testbed) "$@"; exit', "sh"]
+    survey = [*GYROWEAVE, "fabric", "survey", "--json", "--hosts", ",".join(cluster.hosts)]
+    line = [*cluster.enter(cwd=os.getcwd()), *own_processes, *first, *survey, *options]
+    return Job(line, using.environment(variables), None, timeout)
+
+
+def verdict_of(finished):
+    assert finished.stdout.startswith("{"), f"{finished.stdout}\n{finished.stderr}"
+    verdict = json.JSONDecoder().raw_decode(finished.stdout)[0]
+    assert finished.returncode == (0 if verdict["passed"] else 1), finished.stderr
+    return verdict
+
+
+def names_exactly(verdict, faults, cluster):
+    """Whether the verdict has each fault's kind and culprit, and nothing else."""
+    sides = [{h for h in cluster.hosts if cluster.switch[h] == name} for name in ("sw0", "sw1")]
+    dead = {host for fault in faults if fault.kind == "unreachable" for host in fault.hosts}
+    at_fault = {host for fault in faults for host in fault.hosts}
+
+    def matches(fault, found):
+        if found["kind"] != fault.kind:
+            return False
+        if fault.kind in ("uplink", "oversubscribed"):
+            # When switches are inferred, a faulty host shows nothing of which one it is on.
+            unplaced = at_fault if "the switch of" in found["where"] else dead
+            return any(set(found["hosts"]) - unplaced == side - unplaced for side in sides)
+        right_side = fault.kind == "loss" or found["direction"] == fault.side
+        return set(found["hosts"]) == set(fault.hosts) and right_side
+
+    found = verdict["faults"]
+    return (
+        len(found) == len(faults)
+        and all(any(matches(fault, one) for one in found) for fault in faults)
+        and not verdict["problems"]
+    )
