@@ -108,10 +108,8 @@ class Lead:
         self.silent = set(range(world.size)) - self.greetings.keys()
 
     def about(self) -> dict[str, Any]:
-        from gyroweave.fabric.context import local_settings  # the other ranks stay light
-
         library = mpi.library()
-        return {"mpi": library.name, "library": library.path, "settings": local_settings()}
+        return {"mpi": library.name, "library": library.path}
 
     def _listen(self) -> None:
         self._buffer, self._status = bytearray(1 << 14), mpi.load().Status()

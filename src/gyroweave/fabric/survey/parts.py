@@ -20,6 +20,9 @@ class Kind(IntEnum):
     LINK = 4  # from one switch or group to another
 
 
+_FIRST_OF_SWITCHES = int(Kind.UP) << 2 * _BITS
+
+
 def part(kind: Kind, first: int, second: int = 0) -> int:
     return (kind << _BITS | first) << _BITS | second
 
@@ -35,7 +38,7 @@ def unpack(packed: int) -> tuple[Kind, int, int]:
 
 
 def is_port(packed: int) -> bool:
-    return packed < part(Kind.UP, 0)
+    return packed < _FIRST_OF_SWITCHES
 
 
 def opposite(packed: int) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gyroweave.errors import InputError, RunError
+from gyroweave.fabric.context import local_settings
 from gyroweave.fabric.survey.network import MpiNetwork, Ranks
 from gyroweave.fabric.survey.options import Method
 from gyroweave.fabric.survey.procedure import conduct
@@ -58,6 +59,7 @@ def run_survey(
         "size_bytes": network.sizes.tolist(),
         "repeats": method.repeats,
         "seed": seed,
+        "settings": local_settings(),
     }
     if len(counted):
         survey.about["transport"] = "TCP" if counted.mean() > 0.5 else "not TCP"
