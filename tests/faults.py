@@ -1,7 +1,6 @@
 """Faults planted in a cluster of namespaces, and surveys that must find them."""
 
 import json
-import os
 import random
 import shlex
 from dataclasses import dataclass
@@ -21,7 +20,11 @@ class Planted:
     def __str__(self):
         strength = {"unreachable": "", "loss": f" {self.factor:.0f}%"}
         side = "" if self.side == "both" else f" {self.side}"
-        return " ".join([self.kind, *self.hosts]) + side + strength.get(self.kind, f" {self.factor:.1f}x")
+        return (
+            " ".join([self.kind, *self.hosts])
+            + side
+            + strength.get(self.kind, f" {self.factor:.1f}x")
+        )
 
 
 def draw(kinds, hosts, rng: random.Random):
@@ -62,10 +65,10 @@ def plant(cluster, fault, mbit):
 
 
 def _slow_to(address, slow, mbit):
+    add = "tc class add dev eth0 parent 1: classid 1:{} htb rate {}mbit burst 32kb cburst 32kb"
     return (
         "tc qdisc replace dev eth0 root handle 1: htb default 1 r2q 1000 && "
-        f"tc class add dev eth0 parent 1: classid 1:1 htb rate {mbit}mbit burst 32kb cburst 32kb && "
-        f"tc class add dev eth0 parent 1: classid 1:2 htb rate {slow}mbit burst 32kb cburst 32kb && "
+        f"{add.format(1, mbit)} && {add.format(2, slow)} && "
         f"tc filter add dev eth0 parent 1: protocol ip u32 match ip dst {address}/32 flowid 1:2"
     )
 
@@ -82,7 +85,8 @@ def add_nic(cluster, name, mbit):
     for number, host in enumerate(cluster.hosts, start=1):
         inside = f"ip link set {name} up; ip address add 10.78.0.{number}/24 dev {name}"
         lines += [
-            f"ip link add {host}-{name} up master {name}-sw type veth peer name {name} netns {host}",
+            f"ip link add {host}-{name} up master {name}-sw type veth "
+            f"peer name {name} netns {host}",
             f"nsenter --net=/run/netns/{host} sh -ec '{inside}; {tbf(name, mbit)}'",
             tbf(f"{host}-{name}", mbit),
         ]
@@ -107,7 +111,7 @@ def start_survey(cluster, *options, family=None, timeout=400):
     own_processes = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
     first = ["sh", "-c", 'TMPDIR=$(mktemp -dp /run/testbed) "$@"; exit', "sh"]
     survey = [*GYROWEAVE, "fabric", "survey", "--json", "--hosts", ",".join(cluster.hosts)]
-    line = [*cluster.enter(cwd=os.getcwd()), *own_processes, *first, *survey, *options]
+    line = [*cluster.enter(), *own_processes, *first, *survey, *options]
     return Job(line, using.environment(variables), None, timeout)
 
 

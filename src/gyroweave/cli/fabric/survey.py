@@ -38,7 +38,8 @@ Healthy = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write a host file of the hosts that passed.")
 ]
 Exclude = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Write the others as a list for sbatch --exclude.")
+    Path | None,
+    typer.Option(metavar="FILE", help="Write the others as a list for sbatch --exclude."),
 ]
 
 
@@ -51,7 +52,9 @@ def survey(
         str | None,
         typer.Option(metavar="LIST", help="Such as n[01-16],n20. By default, those of the job."),
     ] = None,
-    hostfile: Annotated[Path | None, typer.Option(metavar="FILE", help="The hosts, in a file.")] = None,
+    hostfile: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The hosts, in a file.")
+    ] = None,
     launcher: Annotated[
         str | None,
         typer.Option(
@@ -63,7 +66,8 @@ def survey(
     topology: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="The switches, as in topology.conf. By default Slurm's, or inferred."
+            metavar="FILE",
+            help="The switches, as in topology.conf. By default Slurm's, or inferred.",
         ),
     ] = None,
     nic: Annotated[
@@ -110,7 +114,9 @@ def survey(
     given = mpi.one_of_several()
     if given:
         if hosts or hostfile or launcher:
-            raise InputError("with --hosts or --launcher the survey starts MPI itself: drop mpiexec")
+            raise InputError(
+                "with --hosts or --launcher the survey starts MPI itself: drop mpiexec"
+            )
         names, own = agent.own_nic(names)
         if (world := agent.join(own)).rank:
             agent.follow(world, own, timeout)

@@ -49,7 +49,7 @@ def own_nic(names: list[str]) -> tuple[list[str], str]:
 def join(nic: str) -> MPI.Intracomm:
     if nic:
         os.environ.update(nics.variables_for(nic))
-    os.environ["OMPI_MCA_mpi_yield_when_idle"] = "0"  # these ranks nap instead
+    os.environ.update(OMPI_MCA_mpi_yield_when_idle="0")  # these ranks nap instead
     return mpi.world()
 
 
@@ -72,8 +72,8 @@ def _end_if_forsaken(seconds: float) -> None:
     signal.alarm(int(_FORSAKEN_SECONDS + 10 * seconds))
 
 
-def _parse(buffer: bytearray) -> Any:
-    return json.loads(buffer.rstrip(b"\0"))
+def _parse(buffer: bytearray) -> dict[str, Any]:
+    return dict(json.loads(buffer.rstrip(b"\0")))
 
 
 def follow(world: MPI.Intracomm, nic: str, seconds: float) -> None:
@@ -185,14 +185,14 @@ def _say(message: object) -> None:
         sys.stdout.flush()
 
 
-def _hear() -> Any:
+def _hear() -> dict[int, Order] | None:
     """Each line but the last is acknowledged. None when the input has ended."""
     text = ""
     while line := sys.stdin.readline().removeprefix(MARK).rstrip("\r\n"):
         text += line[1:]
         if line[0] == END:
-            return json.loads(text)
-        _say(None)
+            return dict(json.loads(text))
+        _say({})
     return None
 
 
@@ -206,7 +206,7 @@ def main(nic: str, seconds: float) -> None:
     _say({"greetings": list(lead.greetings.items()), "about": lead.about()})
     while (orders := _hear()) is not None:
         _end_if_forsaken(seconds)
-        _say(list(lead.exchange(dict(orders)).items()))
+        _say({"reports": list(lead.exchange(orders).items())})
     if not lead.dismiss():
         world.Abort(1)
 

@@ -207,7 +207,9 @@ def _below_reference(evidence: Evidence) -> Iterator[Fault]:
         nic = topology.nics[rail]
         where = f"the typical {nic}" if nic else "the typical host"
         rate = float(evidence.peers[rail])
-        yield Fault("node", topology.host_names(ports), where, rate, reference, "misses the reference")
+        yield Fault(
+            "node", topology.host_names(ports), where, rate, reference, "misses the reference"
+        )
 
 
 def _describe(topology: Topology, part: int) -> tuple[str, tuple[str, ...]]:
@@ -224,7 +226,9 @@ def _describe(topology: Topology, part: int) -> tuple[str, tuple[str, ...]]:
     where = f"the link between {name(first)} and {name(second)}"
     if not parts.is_only_link(topology, part):
         return where, ()
-    return where, topology.host_names(min(topology.beneath[second], topology.beneath[first], key=len))
+    return where, topology.host_names(
+        min(topology.beneath[second], topology.beneath[first], key=len)
+    )
 
 
 def _link_fault(evidence: Evidence, part: int, culprits: list[Culprit]) -> Fault:
@@ -240,7 +244,9 @@ def _link_fault(evidence: Evidence, part: int, culprits: list[Culprit]) -> Fault
         finding += ", outward only" if direction == "send" else ", inward only"
     measured = _measured(flows.values(), lossy=lossy)
     expected = _expected(evidence, next(iter(flows))[0])
-    return Fault("loss" if lossy else "uplink", hosts, where, measured, expected, finding, direction)
+    return Fault(
+        "loss" if lossy else "uplink", hosts, where, measured, expected, finding, direction
+    )
 
 
 def _path_faults(evidence: Evidence, found: Explanation) -> Iterator[Fault]:
@@ -270,7 +276,9 @@ def _path_faults(evidence: Evidence, found: Explanation) -> Iterator[Fault]:
 
 def _crowded_fault(topology: Topology, crowded: Crowded) -> Fault:
     where, hosts = _describe(topology, crowded.part)
-    finding = "is oversubscribed: one pair at a time has the full rate, but pairs that share it do not"
+    finding = (
+        "is oversubscribed: one pair at a time has the full rate, but pairs that share it do not"
+    )
     return Fault("oversubscribed", hosts, where, crowded.rate, crowded.expected, finding)
 
 
@@ -295,6 +303,6 @@ def _notes(evidence: Evidence, found: Explanation) -> Iterator[str]:
     rows = evidence.grades.slow & ~evidence.retested
     left = np.count_nonzero(~explained(evidence, found, evidence.crossed[rows]))
     if left := left + len(found.unconfirmed):
-        yield f"{left:,} slow flows have no known cause, and were not retested enough for a verdict."
+        yield f"{left:,} slow flows have no known cause, and too few retests for a verdict."
     if len(evidence.topology.hosts) < 3 and evidence.limits.reference is None:
         yield "Two hosts have no peers to be compared with; give a reference to judge their rate."

@@ -113,7 +113,10 @@ class Evidence:
     @cached_property
     def retested(self) -> Mask:
         """Which of the parallel flows have also been measured alone."""
-        keys = [flows.source * self.topology.ports + flows.target for flows in (self.parallel, self.alone)]
+        keys = [
+            flows.source * self.topology.ports + flows.target
+            for flows in (self.parallel, self.alone)
+        ]
         return np.isin(*keys)
 
 

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 class GivenRanks(Ranks):
     """One rank of each host for each NIC. Any others stay idle."""
 
-    def __init__(self, world: "MPI.Intracomm", nic: str, nics: Sequence[str], seconds: float) -> None:
+    def __init__(
+        self, world: "MPI.Intracomm", nic: str, nics: Sequence[str], seconds: float
+    ) -> None:
         super().__init__([], nics or [""])
         self._lead, self._seconds = agent.Lead(world, nic, seconds), seconds
         self._rank_of: dict[int, int] = {}
@@ -50,7 +52,9 @@ class GivenRanks(Ranks):
         reports = self._ask(orders)
         if missing := orders.keys() - reports.keys():
             everyone = self._rank_of.keys() - self.unreachable.keys()
-            answers = self._ask(dict.fromkeys(everyone, {"do": "answer", "seconds": self._seconds}))
+            answers = self._ask(
+                {port: {"do": "answer", "seconds": self._seconds} for port in everyone}
+            )
             rails = len(self.nics)
             if len(everyone) > 2 * rails and max(answers) < rails:
                 self.unreachable |= dict.fromkeys(answers, "it lost touch with every other host")

@@ -92,7 +92,14 @@ class LaunchedRanks(Ranks):
                 self._start_rail(rail)
 
     def _greet(self, hosts: Sequence[str], nic: str) -> tuple[Job, dict[str, Any]]:
-        command = [sys.executable, "-P", "-m", agent.__name__, str(self._seconds), *filter(None, [nic])]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            agent.__name__,
+            str(self._seconds),
+            *filter(None, [nic]),
+        ]
         job = self._launcher.start(hosts, command)
         try:
             return job, job.hear(self._limit(hosts, 6))
@@ -160,7 +167,7 @@ class LaunchedRanks(Ranks):
         complete = []
         for rail in listening:
             with suppress(SilenceError):
-                heard = dict(rail.job.hear(limit))
+                heard = dict(rail.job.hear(limit)["reports"])
                 asked = [port for port in orders if port in rail.rank_of]
                 reports |= {p: heard[rail.rank_of[p]] for p in asked if rail.rank_of[p] in heard}
                 if len(heard) == len(asked):
@@ -173,7 +180,11 @@ class LaunchedRanks(Ranks):
     def _recover(self) -> None:
         lost = len(self.unreachable)
         self._probe()
-        if any(self.hosts[p // len(self.nics)] in self._dead for r in self._rails.values() for p in r.rank_of):
+        if any(
+            self.hosts[p // len(self.nics)] in self._dead
+            for r in self._rails.values()
+            for p in r.rank_of
+        ):
             self._stop_rails(gently=False)
         self._start_rails()
         self._restarts += len(self.unreachable) == lost

@@ -75,7 +75,17 @@ def _placement(program: str) -> list[str]:
     if "Open MPI" in version or "OpenRTE" in version:
         names = [name for name in os.environ if name.startswith(_FORWARDED)]
         exports = [word for name in names for word in ("-x", name)]
-        return [*exports, "--hostfile", "{hostfile}", "--map-by", "seq", "--bind-to", "none", "-n", "{count}"]
+        return [
+            *exports,
+            "--hostfile",
+            "{hostfile}",
+            "--map-by",
+            "seq",
+            "--bind-to",
+            "none",
+            "-n",
+            "{count}",
+        ]
     if "HYDRA" in version or "Intel" in version:
         return ["-f", "{hostfile}", "-ppn", "1", "-n", "{count}"]
     return ["--hostfile", "{hostfile}", "--ppn", "1", "-n", "{count}"]
@@ -94,7 +104,11 @@ class Job:
         try:
             self._process = subprocess.Popen(
                 [*words, *command],
-                env={**os.environ, "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"},
+                env={
+                    **os.environ,
+                    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+                    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+                },
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -141,9 +155,11 @@ class Job:
             return SilenceError(ours[0])
         if any(line.startswith("Traceback") for line in said):
             said = [line for line in said if "Error" in line]
-        return SilenceError(f"the launcher said: {' '.join(said)[:300]}" if said else "the job ended")
+        return SilenceError(
+            f"the launcher said: {' '.join(said)[:300]}" if said else "the job ended"
+        )
 
-    def hear(self, seconds: float) -> Any:
+    def hear(self, seconds: float) -> dict[str, Any]:
         deadline, text = time.monotonic() + seconds, ""
         while True:
             try:
@@ -152,7 +168,7 @@ class Job:
                     raise self._ending()
                 text += line[1:]
                 if line[0] == END:
-                    return json.loads(text)
+                    return dict(json.loads(text))
             except queue.Empty:
                 raise SilenceError(f"no answer in {seconds:.0f} s") from None
             except ValueError:
@@ -221,7 +237,9 @@ def failing_hosts(hosts: Sequence[str], check: Callable[[Sequence[str]], None]) 
                 for group in suspects
                 for start in range(min(_AT_ONCE, len(group)))
             ]
-            failed = [(p, why) for p, why in zip(parts, pool.map(reason, parts), strict=True) if why]
+            failed = [
+                (p, why) for p, why in zip(parts, pool.map(reason, parts), strict=True) if why
+            ]
             failing |= {part[0]: why for part, why in failed if len(part) == 1}
             # When everything fails, the fault is not in the hosts, and no search will find it.
             if len(failed) == len(parts) and len(suspects[0]) == len(hosts):

@@ -83,7 +83,9 @@ class MpiNetwork:
                 return
 
     def _run(self, source: Ints, target: Ints, repeats: int) -> Flows:
-        roles = ("allreduce", "allreduce") if self._method.test == "allreduce" else ("send", "receive")
+        roles = (
+            ("allreduce", "allreduce") if self._method.test == "allreduce" else ("send", "receive")
+        )
         sizes = self.sizes[source % self._rails]
         orders = {}
         for a, b, size in zip(source.tolist(), target.tolist(), sizes.tolist(), strict=True):

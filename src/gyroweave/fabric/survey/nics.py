@@ -29,7 +29,9 @@ def fabric_nics(sysfs: Path = SYSFS) -> list[str]:
     """Slingshot NICs, or else the active RDMA devices: those of InfiniBand, if there are any."""
     if slingshot := sorted(path.name for path in sysfs.glob("cxi/cxi*")):
         return slingshot
-    active = [port for port in sysfs.glob("infiniband/*/ports/1") if "ACTIVE" in _read(port / "state")]
+    active = [
+        port for port in sysfs.glob("infiniband/*/ports/1") if "ACTIVE" in _read(port / "state")
+    ]
     native = [port for port in active if _read(port / "link_layer") == "InfiniBand"]
     return sorted(port.parents[1].name for port in native or active)
 

@@ -173,12 +173,14 @@ def is_survey(path: Path) -> bool:
     return f'"{FORMAT}"'.encode() in start
 
 
-def _as_step(stored: dict[str, Any]) -> Any:
+def _as_step(stored: dict[str, Any]) -> object:
     """Turns each step into arrays as soon as it is parsed, which bounds the memory."""
     if not isinstance(stored.get("source"), list):
         return stored
     ports = [np.array(stored[name], dtype=np.int64) for name in ("source", "target")]
-    best, mean, resent = (np.array(stored[name], dtype=float) for name in ("best", "mean", "resent"))
+    best, mean, resent = (
+        np.array(stored[name], dtype=float) for name in ("best", "mean", "resent")
+    )
     if {column.shape for column in (*ports, best, mean, resent)} != {(len(best),)}:
         raise ValueError("the columns of a step differ in length")
     if not all(np.all((rates >= 0) & np.isfinite(rates)) for rates in (best, mean)):
@@ -213,9 +215,15 @@ def _survey(stored: dict[str, Any]) -> Survey:
         raise ValueError("it refers to a host that it does not list")
     preflights = [
         Preflight(
-            str(p["nic"]), int(p["hosts"]), int(p["size_bytes"]), float(p["seconds"]), str(p["failure"])
+            str(p["nic"]),
+            int(p["hosts"]),
+            int(p["size_bytes"]),
+            float(p["seconds"]),
+            str(p["failure"]),
         )
         for p in stored["preflights"]
     ]
     limits, about = Limits(**stored["limits"]), dict(stored["about"])
-    return Survey(topology, limits, about, steps, unreachable, preflights, str(stored["interrupted"]))
+    return Survey(
+        topology, limits, about, steps, unreachable, preflights, str(stored["interrupted"])
+    )

@@ -110,7 +110,9 @@ class _Witnesses:
         repeated[np.unique(ports // self.topology.rails, return_index=True)[1]] = False
         return list(ports[np.lexsort((repeated, self.doubtful[kind][ports]))].tolist())
 
-    def _pair_up(self, own: list[int], ring: Ints, kind: Kind, rng: random.Random) -> Iterator[Pair]:
+    def _pair_up(
+        self, own: list[int], ring: Ints, kind: Kind, rng: random.Random
+    ) -> Iterator[Pair]:
         """Pairs of hosts that all differ, with ends that differ too while there are enough."""
         rails = self.topology.rails
         partners: dict[int, list[int]] = {}

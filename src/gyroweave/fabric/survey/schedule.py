@@ -139,7 +139,9 @@ def _across_dragonfly(
     children = topology.children
     lineage = topology.lineage.tolist()
     listed = {
-        frozenset(next(fork for fork in zip(lineage[a], lineage[b], strict=True) if fork[0] != fork[1]))
+        frozenset(
+            next(fork for fork in zip(lineage[a], lineage[b], strict=True) if fork[0] != fork[1])
+        )
         for a, b in topology.links
     }
     exact: dict[str, list[Pair]] = {stage: [] for stage in STAGES}
