@@ -91,7 +91,7 @@ class Launch:
         began = perf_counter()
         self._notes = donor.give(simulation) if donor else self._load()
         self._load_seconds = perf_counter() - began
-        # What cannot be had again from the folder alone is saved before the first step.
+        # The other run may go away, and version 2 depends on files that we are about to replace.
         old_format = start.checkpoint is not None and start.checkpoint.state.version == 2
         self._saves_first = donor is not None or old_format
         self._deadline = Deadline(self._limits.deadline, case.grid.state_bytes)
@@ -125,8 +125,6 @@ class Launch:
             self._begin(has_work=status is Status.RUNNING)
             if status is Status.RUNNING:
                 self._observer.started(self._simulation, self._last_step - self._first_step)
-                if self._saves_first:
-                    self._save(status)
             while status is Status.RUNNING:
                 asked = should_stop() or self._simulation.team.stop_requested()
                 status = self._step(asked or self._deadline.is_near())
@@ -171,7 +169,9 @@ class Launch:
     def _begin(self, has_work: bool) -> None:
         simulation, start = self._simulation, self._start
         settle(self._folder, self._case, start.checkpoint)
-        if start.continues and not self._saves_first:  # a kill may have left the tag behind
+        if self._saves_first:
+            self._save(Status.RUNNING)
+        elif start.continues:  # a kill may have left the tag behind
             write_tag(self._folder, self._case, self._position, simulation.step_proposal)
         if start.loads_state:
             self._logs.event("checkpoint read", self._load_seconds)

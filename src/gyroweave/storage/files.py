@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,8 @@ from numpy.typing import ArrayLike
 
 from gyroweave.case import Case
 from gyroweave.errors import InputError, RunError
+
+_LOCK_PATIENCE = 1.5  # seconds
 
 
 class Precision:
@@ -96,6 +99,17 @@ def append_to_file(path: Path, content: str | bytes) -> None:
         raise
 
 
+def _lock(descriptor: int, folder: Path) -> None:
+    """A run that has just been killed may hold the lock while its memory is freed."""
+    deadline = time.monotonic() + _LOCK_PATIENCE
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if time.monotonic() > deadline:
+            raise InputError(f"{folder}: another run is using this folder")
+        time.sleep(0.05)
+
+
 @contextmanager
 def exclusive_use(folder: Path) -> Iterator[None]:
     """Keeps a second run out of the folder, where the file system has locks."""
@@ -104,10 +118,7 @@ def exclusive_use(folder: Path) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # some parallel file systems are mounted without locks
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"{folder}: another run is using this folder") from None
+            _lock(descriptor, folder)
         yield
     finally:
         os.close(descriptor)
