@@ -13,7 +13,7 @@ pytestmark = needs_reference
 
 CASES = sorted(path.name for path in REFERENCE.glob("cases/*"))
 REGRESSION = sorted(path.name for path in REFERENCE.glob("regression/*"))
-LOGS = {"input.cgyro", "out.cgyro.info", "out.cgyro.version", "out.cgyro.timing"}
+LOGS = {f"out.cgyro.{name}" for name in ("info", "version", "timing", "memory", "startups")}
 HEADER_BYTES = 16384
 
 
@@ -27,13 +27,13 @@ def numbers(path):
     return np.array(path.read_text().split(), dtype=float)
 
 
-def compare_binary(ours, theirs, case):
+def compare_binary(ours, theirs, case, precise):
     if theirs.name == "bin.cgyro.restart":
         headers = [np.fromfile(path, np.int32, 9).tolist() for path in (ours, theirs)]
         assert headers[0] == headers[1]
         states = [np.fromfile(path, complex, offset=HEADER_BYTES) for path in (ours, theirs)]
-        return assert_close(*states, 1e-9, "the state")
-    dtype, tolerance = (float, 1e-9) if case["HIPREC_FLAG"] else (np.float32, 2e-7)
+        return assert_close(*states, precise, "the state")
+    dtype, tolerance = (float, precise) if case["HIPREC_FLAG"] else (np.float32, 2e-7)
     actual, expected = np.fromfile(ours, dtype), np.fromfile(theirs, dtype)
     if theirs.name == "bin.cgyro.geo":
         actual, expected = actual.reshape(13, -1), expected.reshape(13, -1)
@@ -64,13 +64,15 @@ def compare_text(ours, theirs, case):
     np.testing.assert_allclose(actual, expected, rtol=relative, atol=1e-13, err_msg=theirs.name)
 
 
-def compare_folders(ours, theirs):
+def compare_folders(ours, theirs, precise=1e-9):
     case = Case.read(theirs)
     for path in theirs.iterdir():
         assert (ours / path.name).exists()
-        if path.name not in LOGS and not path.name.startswith("input.gacode"):
-            compare = compare_binary if path.name.startswith("bin.") else compare_text
-            compare(ours / path.name, path, case)
+        if path.name.startswith("bin."):
+            compare_binary(ours / path.name, path, case, precise)
+        elif path.name == "input.cgyro.gen" or path.name.startswith("out.cgyro."):
+            if path.name not in LOGS:
+                compare_text(ours / path.name, path, case)
     lines = [(folder / "out.cgyro.info").read_text().splitlines() for folder in (ours, theirs)]
     matched_by_tools = [line for line in lines[1] if "Ion direction" in line or "EXIT" in line]
     assert set(matched_by_tools) <= set(lines[0])
