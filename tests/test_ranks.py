@@ -51,7 +51,8 @@ def test_every_split_under_mpich_with_the_numpy_backend():
 
 
 @pytest.mark.parametrize(
-    ("transpose", "only"), [("two-level", ["pitch", "theta", "theta=2,pitch"]), ("measured", ["pitch"])]
+    ("transpose", "only"),
+    [("two-level", ["pitch", "theta", "theta=2,pitch"]), ("measured", ["pitch"])],
 )
 def test_uneven_nodes_and_bands_thinner_than_the_halo(transpose, only):
     options = {"per_node": 2, "transpose": transpose, "only": only}
@@ -96,7 +97,9 @@ def test_a_run_continues_on_other_rank_counts(tmp_path):
     summary = json.loads(find_mpi("mpich").run(2, [*GYROWEAVE, "run", mixed, "--json"]).check())
     compare_folders(mixed, alone, 1e-11)
     assert (summary["ranks"], summary["status"]) == (2, "finished")
-    assert summary["bytes_sent_per_rank_per_step"] > 0 == summary["bytes_off_node_per_rank_per_step"]
+    assert (
+        summary["bytes_sent_per_rank_per_step"] > 0 == summary["bytes_off_node_per_rank_per_step"]
+    )
     assert 0 < summary["fraction_in_compute"] < 1
     assert summary["communication_seconds"]["fields"] > 0
 

@@ -8,15 +8,26 @@ from gyroweave.version import __version__
 
 if TYPE_CHECKING:
     from gyroweave.case import Case
+    from gyroweave.solver.ranks import on_ranks
     from gyroweave.solver.runner import run
     from gyroweave.solver.simulation import Simulation
 
-__all__ = ["Case", "GyroweaveError", "InputError", "RunError", "Simulation", "__version__", "run"]
+__all__ = [
+    "Case",
+    "GyroweaveError",
+    "InputError",
+    "RunError",
+    "Simulation",
+    "__version__",
+    "on_ranks",
+    "run",
+]
 
 # Loaded on first use, so that `gyroweave --help` does not wait for NumPy and SciPy.
 _MODULE_OF = {
     "Case": "gyroweave.case",
     "Simulation": "gyroweave.solver.simulation",
+    "on_ranks": "gyroweave.solver.ranks",
     "run": "gyroweave.solver.runner",
 }
 

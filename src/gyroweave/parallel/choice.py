@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from gyroweave.case import Grid
 from gyroweave.errors import InputError
 from gyroweave.parallel.layout import Axis, Layout, Transpose
-from gyroweave.parallel.traffic import TrafficCounter
+from gyroweave.parallel.traffic import Traffic, TrafficCounter
 
 ACCEPTABLE_IMBALANCE = 1.15
 _NEARLY_AS_BALANCED = 1.05
+_NEARLY_AS_FRUGAL = 1.15
 # In units of a byte sent within a node.
 _COST_OFF_NODE = 4
 _COST_OF_HOLDING = 2
@@ -46,7 +47,7 @@ class Request:
         counts = {name: _count(value, problem) for name, value in values.items()}
         bands, parts = counts.get(_THETA), counts[axes[0]] if axes else None
         if bands is None and parts is not None:
-            bands = -(-ranks // parts)
+            bands = max(1, ranks // parts)
         elif bands is None and len(counts) == 1:
             bands = 1 if axes else ranks
         if bands is not None and parts is not None and bands * parts != ranks:
@@ -66,7 +67,11 @@ def most_ranks(grid: Grid) -> int:
 
 
 def choose_layout(counter: TrafficCounter, nodes: Sequence[int], request: str = "auto") -> Layout:
-    """The layout for ranks on these nodes, which are numbered freely."""
+    """The layout for ranks on these nodes, which are numbered freely.
+
+    Of the balanced ones that send nearly the fewest bytes, it is the one that keeps most of them
+    within nodes.
+    """
     grid, ranks = counter.model.grid, len(nodes)
     wanted = Request.parse(request, ranks)
     if ranks > most_ranks(grid):
@@ -92,12 +97,15 @@ def choose_layout(counter: TrafficCounter, nodes: Sequence[int], request: str = 
         for theta_first in orders
     ]
 
-    def cost(layout: Layout) -> float:
-        traffic = counter.count(layout, nodes)
+    counted = [(layout, counter.count(layout, nodes)) for layout in placed]
+    least = min(traffic.sent.max() for _, traffic in counted)
+
+    def cost(layout: Layout, traffic: Traffic) -> float:
         sent = (traffic.sent + (_COST_OFF_NODE - 1) * traffic.off_node).max()
         return float(sent + _COST_OF_HOLDING * layout.imbalance * grid.state_bytes / ranks)
 
-    return replace(min(placed, key=cost), transpose=wanted.transpose)
+    frugal = (each for each in counted if each[1].sent.max() <= _NEARLY_AS_FRUGAL * least)
+    return replace(min(frugal, key=lambda each: cost(*each))[0], transpose=wanted.transpose)
 
 
 def _candidates(grid: Grid, ranks: int, wanted: Request) -> Iterator[Layout]:

@@ -1,5 +1,6 @@
 """Waiting for transfers, and keeping them moving while the kernels run."""
 
+import math
 import os
 from collections.abc import Callable
 from threading import Event, RLock, Thread
@@ -7,10 +8,14 @@ from time import perf_counter, sleep
 
 from mpi4py import MPI
 
-_NAP_SECONDS = 3e-4
+_NAP_SECONDS = 1e-4  # at first; they grow as a wait goes on
+_LONGEST_NAP_SECONDS = 2e-3
+_BACKGROUND_NAP_SECONDS = 5e-4
 _POLLS_PER_NAP = 8  # one poll may move only one fragment of a message
 _SPIN_SECONDS = 0.1  # on a core of its own, where napping could only add delay
-_SHORT_SPIN_SECONDS = 1e-3
+_SHORT_SPIN_SECONDS = 5e-5
+_LOST_CORE_SECONDS = 2e-3
+_CROWDED_SECONDS = 1.0
 
 Test = Callable[[], bool]
 
@@ -20,7 +25,7 @@ class Progress:
 
     def __init__(self, crowded: bool) -> None:
         self.lock = RLock()  # for all calls to MPI that can meet the thread's
-        self._crowded = crowded
+        self._crowded_until = math.inf if crowded else 0.0
         self._moving: list[Test] = []
         self._wanted = Event()
         self._thread: Thread | None = None
@@ -39,7 +44,7 @@ class Progress:
 
     def _poll(self) -> None:
         while self._wanted.wait() and not self._closed:
-            sleep(_NAP_SECONDS)
+            sleep(_BACKGROUND_NAP_SECONDS)
             with self.lock:
                 self._moving = [test for test in self._moving if not _polled(test)]
                 if not self._moving and not self._closed:
@@ -47,17 +52,21 @@ class Progress:
 
     def wait(self, test: Test, listen: Callable[[], None], *, idle: bool = False) -> None:
         """`listen` may raise. An `idle` wait may be long, so it soon gives up the core."""
-        spin = _SHORT_SPIN_SECONDS if idle or self._crowded else _SPIN_SECONDS
         with self.lock:
             if test in self._moving:
                 self._moving.remove(test)
-            nap_after = perf_counter() + spin
+            began = perf_counter()
+            spin = _SHORT_SPIN_SECONDS if idle or began < self._crowded_until else _SPIN_SECONDS
             while not _polled(test):
                 listen()
-                if perf_counter() < nap_after:
+                now = perf_counter()
+                if now >= began + spin:
+                    sleep(min(_NAP_SECONDS * (1 + 10 * (now - began)), _LONGEST_NAP_SECONDS))
+                elif now >= self._crowded_until:
                     os.sched_yield()
-                else:
-                    sleep(_NAP_SECONDS)
+                    # Then another process has the core. A nap gets it back sooner than a yield.
+                    if perf_counter() > now + _LOST_CORE_SECONDS:
+                        spin, self._crowded_until = 0, now + _CROWDED_SECONDS
 
     def close(self) -> None:
         with self.lock:

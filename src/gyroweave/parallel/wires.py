@@ -86,6 +86,7 @@ class NcclWire:
 
         identity = team.broadcast(nccl.get_unique_id() if team.leads else None)
         self._nccl = nccl.NcclCommunicator(team.size, identity, team.rank)
+        self._device = cupy.cuda.Device()
         self._stream = cupy.cuda.Stream(non_blocking=True)
 
     def post(self, sends: DeviceMessages, receives: DeviceMessages) -> Transfer:
@@ -99,8 +100,13 @@ class NcclWire:
                 move(array.data.ptr, array.nbytes, nccl.NCCL_UINT8, peer, self._stream.ptr)
         nccl.groupEnd()
         done, held = self._stream.record(), [sends, receives]
+
+        def test() -> bool:
+            with self._device:  # another thread may call this, and would wake the first card
+                return bool(done.done)
+
         # Until it is done, the memory pool must not hand the arrays to a kernel.
-        return Transfer(lambda: bool(done.done), held.clear)
+        return Transfer(test, held.clear)
 
 
 def use_device(local_rank: int) -> None:

@@ -110,5 +110,6 @@ def job_communicator(name: str) -> MPI.Intracomm:
 
     # The thread that keeps transfers moving calls MPI too, but never at the same time.
     os.environ.setdefault("MPI4PY_RC_THREAD_LEVEL", "serialized")
+    os.environ["OMPI_MCA_mpi_yield_when_idle"] = "0"  # our waits give up the core by themselves
     world = mpi.world()
     return world.Split(world.allgather(name).index(name))  # type: ignore[return-value]

@@ -3,7 +3,6 @@
 import os
 import resource
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from gyroweave.backends import Backend, Block, backend_class
 from gyroweave.backends.protocol import DeviceBackend
 from gyroweave.case import Grid
 from gyroweave.errors import InputError
+from gyroweave.fabric.capacity import control_group_limits, format_bytes, memory_available
 from gyroweave.model import Model
 from gyroweave.model.collisions.operator import CollisionOperator
 from gyroweave.model.threads import MAX_SETUP_THREADS
@@ -21,6 +21,18 @@ from gyroweave.parallel.layout import Axis, Band, Layout
 from gyroweave.parallel.team import Team
 from gyroweave.parallel.velocity_step import BUFFER_VALUES
 from gyroweave.solver.adaptive import states_needed
+
+__all__ = [
+    "MAX_THREADS",
+    "choose_threads",
+    "control_group_limits",
+    "format_bytes",
+    "memory_available",
+    "memory_needed",
+    "peak_memory",
+    "require_memory",
+    "require_room",
+]
 
 MAX_THREADS = 1024
 _UNKNOWNS_PER_THREAD = 4096  # with less, handing out the work costs more than it saves
@@ -112,33 +124,6 @@ def _scale_to_block(
     needs["exchanges"] = int(gathered * (state / states + tables) + buffers)
 
 
-def memory_available() -> int:
-    """Free memory, within the limits of a batch system, a container or `ulimit -v`."""
-    process = psutil.Process().memory_info()
-    limits = [psutil.virtual_memory().available + process.rss, *control_group_limits()]
-    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
-    if address_space != resource.RLIM_INFINITY:
-        limits.append(address_space - process.vms + process.rss)
-    return int(min(limits))
-
-
-def control_group_limits(
-    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
-) -> Iterator[int]:
-    lines = membership.read_text().splitlines() if membership.exists() else []
-    for line in lines:
-        _, controllers, group = line.split(":", 2)
-        if controllers not in ("", "memory"):
-            continue
-        name = "memory.limit_in_bytes" if controllers else "memory.max"  # version 1 or 2
-        relative = Path(group.lstrip("/"))
-        for level in (relative, *relative.parents):
-            try:
-                yield int((root / controllers / level / name).read_text())
-            except (OSError, ValueError):
-                continue  # absent, or "max"
-
-
 def require_memory(model: Model, backend: str, threads: int) -> None:
     _require(model, sum(memory_needed(model, backend, threads).values()), memory_available())
 
@@ -177,11 +162,3 @@ def peak_memory() -> int:
             return 1024 * int(status.partition("VmHWM:")[2].split()[0])
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
-def format_bytes(count: float) -> str:
-    for unit in ("kB", "MB", "GB", "TB", "PB"):  # noqa: B007 - the last one is used below
-        count /= 1000
-        if count < 999.5:
-            break
-    return f"{count:.3g} {unit}"
