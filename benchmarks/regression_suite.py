@@ -38,9 +38,7 @@ def time_case(folder: Path, cgyro: str, repeats: int) -> list[float]:
 
 def print_row(name: str, seconds: list[float]) -> None:
     pairs = zip(seconds[::2], seconds[1::2], strict=True)
-    cells = [
-        f"{ours:.2f} | {peer:.2f} | {ours / (peer or np.nan):.2f}" for ours, peer in pairs
-    ]
+    cells = [f"{ours:.2f} | {peer:.2f} | {ours / (peer or np.nan):.2f}" for ours, peer in pairs]
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

@@ -35,6 +35,7 @@ class MpiTeam(Team):
         self.rank = self._comm.rank
         affinity = os.sched_getaffinity(0) if sys.platform == "linux" else range(super().cores)
         places = self._comm.allgather((platform.node(), set(affinity)))
+        self.hosts = [host for host, _ in places]
         numbers: dict[str, int] = {}
         self.nodes = [numbers.setdefault(host, len(numbers)) for host, _ in places]
         mates = [cores for host, cores in places if host == platform.node()]

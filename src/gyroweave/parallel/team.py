@@ -4,6 +4,7 @@ Rank 0 leads: it alone reads the input, writes files and listens to the user. Be
 collective operation it announces it to the others, which wait for nothing else.
 """
 
+import platform
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -51,6 +52,7 @@ class Team:
 
     def __init__(self) -> None:
         self.counters = Counters()
+        self.hosts = [platform.node()]  # of each rank
 
     @property
     def size(self) -> int:

@@ -162,7 +162,8 @@ class Simulation:
         if self.case["EXCH_FLAG"] == 1 and self._steps_to_record() <= 2:
             with self.timers("output"):
                 history.snapshots.append(self._snapshot())
-        check = check or self._steps_to_record() == 1 or history.step % ERROR_CHECK_INTERVAL == 2
+        due = self._steps_to_record() == 1 or history.step % ERROR_CHECK_INTERVAL == 2
+        check = check or due
         history.tick(self.case["DELTA_T"])
         history.past_fields.append(self._fields)
 
@@ -175,7 +176,7 @@ class Simulation:
                 self._implicit_step()
                 self._shear_step()
             with self.timers("checks"):
-                self._guard(error)
+                self._guard(error, due)
 
     def _explicit_step(self) -> None:
         amend = self._amend_stale_stage if self._source and self._source.stale else None
@@ -251,7 +252,7 @@ class Simulation:
         with self._before_source():
             return self._diagnostics.snapshot(self._h, self._fields)
 
-    def _guard(self, error: float | None) -> None:
+    def _guard(self, error: float | None, due: bool) -> None:
         # Every element of h enters some moment, so a NaN anywhere shows in the fields.
         peak = float(np.abs(self._fields.view(float)).max())
         if self.team.size > 1:
@@ -263,7 +264,8 @@ class Simulation:
             self.history.step_error = error / size if size else 0.0
             if self.steps > 2:  # the initial condition is not smooth, so it gets time to settle
                 self.require_accuracy()
-        if not self.case.nonlinear and (error is not None or peak > self._largest_amplitude):
+        # Not at extra checks, or an interruption could change the step of a rescaling.
+        if not self.case.nonlinear and (due or peak > self._largest_amplitude):
             self._rescale()
 
     @property
