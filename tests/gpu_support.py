@@ -25,7 +25,7 @@ _stand_in = {}  # its modules, while they are not in sys.modules
 
 
 def _take_cupy():
-    names = [name for name in sys.modules if name.partition(".")[0] == "cupy"]
+    names = [name for name in sys.modules if name.partition(".")[0] in ("cupy", "cupyx")]
     return {name: sys.modules.pop(name) for name in names}
 
 

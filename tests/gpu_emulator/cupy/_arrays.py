@@ -123,6 +123,7 @@ class ndarray(NDArrayOperatorsMixin):  # noqa: N801 - CuPy's name
 
     @property
     def data(self):
+        assert self.flags.c_contiguous, "whoever takes an address assumes this"
         return SimpleNamespace(ptr=self._values.ctypes.data)
 
     def __len__(self):

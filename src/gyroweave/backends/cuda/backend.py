@@ -1,7 +1,7 @@
 """`Backend` on the CUDA kernels."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from types import ModuleType
 from typing import ClassVar, Self
@@ -47,7 +47,7 @@ class CudaBackend(WholeBlockCollisions[DeviceArray]):
         self._tables = Tables(device, block)
         self._transfers = Transfers(self._tables)
         self._combinations = Combinations(self._tables)
-        self._replays: dict[Work, Replay] = {}
+        self._replays: dict[Hashable, Replay] = {}
 
     # These are made on demand, since a block that only serves collisions needs none of them.
     @cached_property
@@ -172,10 +172,9 @@ class CudaBackend(WholeBlockCollisions[DeviceArray]):
     ) -> Complex:
         return self.to_host(self._sums.project(state, fields, projections, planes))
 
-    def repeat(self, work: Work, fields: DeviceArray) -> DeviceArray:
-        """`work(fields)`, which must act on the same states each time and do nothing on the host."""
+    def repeat(self, work: Work, fields: DeviceArray, key: Hashable = None) -> DeviceArray:
         if self.block.model.has_bracket or not is_small(self.block):
             return work(fields)
-        if work not in self._replays:
-            self._replays = {work: Replay(self._device, self._timers, work)}
-        return self._replays[work](fields)
+        if key not in self._replays:
+            self._replays[key] = Replay(self._device, self._timers)
+        return self._replays[key].run(work, fields)

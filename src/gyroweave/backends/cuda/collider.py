@@ -1,5 +1,6 @@
 """`Collider` on the card."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from gyroweave.backends.cuda.batches import Batches
 from gyroweave.backends.cuda.device import DeviceArray
 from gyroweave.backends.cuda.factored import FactoredStep
 from gyroweave.backends.cuda.tables import Tables
+from gyroweave.errors import InputError
 from gyroweave.model.collisions.dense import DensePropagator
 from gyroweave.model.collisions.factored import FactoredPropagator
 from gyroweave.model.collisions.propagators import Propagator
@@ -20,7 +22,15 @@ class DenseStep:
         self._batches = batches
         size = batches.velocities
         shape = (len(propagators), batches.modes, size, size)
-        self._matrices = batches.tables.device.cupy.empty(shape, np.float64)
+        device = batches.tables.device
+        # Planes that fail the self-check are known only now, so no estimate has counted them.
+        if (needed := 8 * math.prod(shape)) > (available := device.memory_available()):
+            raise InputError(
+                f"{batches.tables.block.model.case.source}: the dense collision matrices need "
+                f"{needed / 1e9:.3g} GB, and the {device.name} has {available / 1e9:.3g} GB free; "
+                "use more GPUs or --backend cpu, or lower DELTA_T, NU_EE or N_XI"
+            )
+        self._matrices = device.cupy.empty(shape, np.float64)
         for member, propagator in enumerate(propagators):
             matrices = propagator.matrices[within(batches.scope.modes, propagator.modes)]
             self._matrices[member].set(np.ascontiguousarray(matrices.swapaxes(1, 2)))
@@ -45,11 +55,9 @@ class CudaCollider:
     def __init__(self, tables: Tables, scope: Scope) -> None:
         block, half = tables.block, tables.block.model.grid.n_xi // 2
         pairs = range(scope.speeds.start * half, scope.speeds.stop * half)
-        if (overlap(pairs, block.pairs), overlap(scope.modes, block.mode_range)) != (
-            pairs,
-            scope.modes,
-        ):
-            raise ValueError("the scope must lie within the block")
+        for wanted, held in ((pairs, block.pairs), (scope.modes, block.mode_range)):
+            if overlap(wanted, held) != wanted:
+                raise ValueError("the scope must lie within the block")
         self._tables, self._scope = tables, scope
         self._waiting: dict[int, Propagator] = {}
         self._factored: FactoredStep | None = None
@@ -58,9 +66,8 @@ class CudaCollider:
     def add(self, propagator: Propagator) -> None:
         if self._factored or self._dense:
             raise ValueError("a collider takes no more planes once it has been used")
-        if isinstance(propagator, DensePropagator) and not self._scope.closed(
-            self._tables.block.model
-        ):
+        closed = self._scope.closed(self._tables.block.model)
+        if isinstance(propagator, DensePropagator) and not closed:
             raise ValueError("a dense propagator needs all velocities")
         self._waiting[propagator.operator.plane] = propagator
 

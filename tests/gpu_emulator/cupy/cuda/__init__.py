@@ -1,5 +1,6 @@
 """Devices, streams, graphs, events and memory pools."""
 
+import os
 import time
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -37,6 +38,13 @@ runtime = SimpleNamespace(
 class Device:
     def __init__(self, device=None):
         self.id = device or 0
+        self.pci_bus_id = f"card of process {os.getpid()}"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
 
     def use(self):
         return _if_present(self)
@@ -58,6 +66,14 @@ class Stream:
 
     def synchronize(self):
         forbid_in_graph("waiting")
+
+    def record(self):
+        event = Event()
+        event.record()
+        return event
+
+    def wait_event(self, event):
+        assert event.done
 
     def begin_capture(self):
         assert self.ptr, "cannot capture on the default (legacy) stream"
@@ -87,6 +103,8 @@ class Graph:
 
 
 class Event:
+    done = True
+
     def record(self):
         forbid_in_graph("timing")
         self._time, self._awaited = time.perf_counter(), False

@@ -1,0 +1,109 @@
+"""The benchmark cases at full size without a GPU: NVRTC, memory, and the ends of their arrays."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gpu_support import accept_untested, compile_with_nvrtc, cuda_backend, emulated, quick_or_long
+from support import NONLINEAR, random_complex, small_case
+
+import gyroweave
+from gyroweave import Case
+from gyroweave.backends import Block, Part
+from gyroweave.backends.block import Box
+from gyroweave.backends.cuda import CudaBackend, bracket
+from gyroweave.model import Model
+from gyroweave.model.collisions.dense import DensePropagator
+from gyroweave.model.collisions.operator import CollisionOperator
+from gyroweave.model.collisions.propagators import factor_planes
+from gyroweave.model.transport import Transport
+
+pytestmark = accept_untested
+
+PACKAGE = Path(gyroweave.__file__).parent
+NL03 = Case.read(PACKAGE / "case/examples/nl03.cgyro")
+NL02 = NL03.replace(
+    **{"N_TOROIDAL": 32, "N_RADIAL": 192, "N_THETA": 24, "N_XI": 16, "BOX_SIZE": 6},
+    **{"N_SPECIES": 2, "DENS_1": 1, "COLLISION_MODEL": 4},
+)
+
+
+def use_everything(case, precision, planes=None):
+    """What a run does, except for the field solve, whose host set-up is slow at these sizes."""
+    model = Model(case)
+    backend = cuda_backend(model, precision=precision)
+    h, *others = [backend.new_state() for _ in range(4)]
+    backend.write(h, Part.plane(model.grid.n_theta - 1), np.array(1j))
+    backend.read(h, Part(slice(-1, None), slice(2)))
+    box = Box([0], range(1), range(1))
+    backend.unpack(h, box, backend.pack(h, box))
+    fields = backend.moments(h)
+    backend.stage(others[0], [(1, x) for x in (h, *others)], 1, h, fields)
+    backend.stage(others[0], [(1, x) for x in (h, *others)], 0, h, fields)
+    backend.norm([(1, x) for x in (h, *others)])
+    backend.project(h, fields, Transport(model).centre_of_box, slice(-1, None))
+    planes = planes or range(model.grid.n_theta)
+    assert not factor_planes(CollisionOperator(model), planes, backend.set_propagator)
+    backend.collide(h, fields)
+    return backend
+
+
+def sources(precision, monkeypatch):
+    """Those of nl03, and from a small case those that nl03 does not need."""
+    with emulated(extent="nothing") as emulation:
+        use_everything(NL03, precision, range(1))
+        large = set(emulation.sources)
+        monkeypatch.setenv(bracket.METHOD_VARIABLE, "cufft")
+        case = small_case(NONLINEAR, COLLISION_MODEL=7, N_FIELD=3, GLOBAL_FLAG=1)
+        backend = use_everything(case, precision).on_block(Block.whole(Model(case)))
+        backend.set_propagator(DensePropagator(CollisionOperator(backend.block.model).on_plane(0)))
+        backend.collide(backend.new_state(), np.zeros((3, 6, 3, 6)))
+        files = (PACKAGE / "backends/cuda/kernels").glob("*.cu")
+        kernels = re.findall(r"__global__ void.*\s+(\w+)\(", "".join(f.read_text() for f in files))
+        assert emulation.launched == set(kernels)
+        return large, emulation.sources - large
+
+
+SETTINGS = [(p, a) for p in ("double", "single") for a in ("sm_90", "sm_80")]
+
+
+@pytest.mark.parametrize("setting", quick_or_long(SETTINGS, SETTINGS[:3]), ids=str)
+def test_every_kernel_compiles_and_none_of_nl03_spills(setting, monkeypatch):
+    precision, architecture = setting
+    large, small = sources(precision, monkeypatch)
+    for source in small:
+        compile_with_nvrtc(source, architecture)
+    for source in large:
+        report = compile_with_nvrtc(source, architecture)
+        assert set(re.findall(r"(\d+) bytes spill stores", report)) == {"0"}, report
+
+
+@pytest.mark.parametrize(("case", "limit"), [(NL03, 60e9), (NL02, 6e9)], ids=["nl03", "nl02"])
+def test_the_benchmarks_fit_and_allocate_what_is_estimated(case, limit):
+    needs = CudaBackend.device_memory_needed(Block.whole(Model(case)), 4)
+    assert sum(needs.values()) <= limit
+    with emulated(extent="nothing") as emulation:
+        before = emulation.used_bytes
+        use_everything(case, "double")
+        allocated = emulation.peak_bytes - before
+    counted = sum(needs.values()) - needs["program"]
+    assert 0.8 * counted <= allocated <= counted
+
+
+@pytest.mark.long
+def test_offsets_do_not_wrap_in_a_state_of_more_than_2_to_the_32_elements():
+    """The last block of each kernel runs on memory that is mapped but otherwise untouched."""
+    case = NL03.replace(N_THETA=256, N_FIELD=1)
+    assert case.grid.unknowns > 2**32
+    with emulated(extent="last block", total_bytes=10**13):
+        use_everything(case, "double", range(255, 256))
+        backend = cuda_backend(Model(case))
+        state, last = backend.new_state(), Part(slice(255, 256), slice(575, 576), slice(63, 64))
+        values = random_complex((256,), 1)
+        backend.write(state, last, np.append(np.zeros(256), values))
+        np.testing.assert_array_equal(state[255, 574, -256:].get(), values)
+        weight = backend.block.model.moment_weights(255)[0, -1, -1, -1]
+        backend._tables.ring[255, -1, -256:] = 1
+        charge = backend.moments(state)[0, 255, 63, -256:].get()
+        np.testing.assert_allclose(charge, weight * values, rtol=1e-14)
