@@ -1,5 +1,6 @@
 """The collision step on the card against the dense step in NumPy."""
 
+# ruff: noqa: F811 - fixtures are imported, and then named as arguments
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,8 @@ from test_collisions import collide, dense_step, factored
 
 from gyroweave.backends import Block, Part
 from gyroweave.backends.block import Scope
-from gyroweave.backends.cuda import batches, factored as cuda_factored, resolvents
+from gyroweave.backends.cuda import batches, resolvents
+from gyroweave.backends.cuda import factored as cuda_factored
 from gyroweave.model import Model
 from gyroweave.model.collisions.dense import DensePropagator
 from gyroweave.model.collisions.factored import FactoredPropagator

@@ -24,8 +24,8 @@ pytestmark = accept_untested
 PACKAGE = Path(gyroweave.__file__).parent
 NL03 = Case.read(PACKAGE / "case/examples/nl03.cgyro")
 NL02 = NL03.replace(
-    **{"N_TOROIDAL": 32, "N_RADIAL": 192, "N_THETA": 24, "N_XI": 16, "BOX_SIZE": 6},
-    **{"N_SPECIES": 2, "DENS_1": 1, "COLLISION_MODEL": 4},
+    N_TOROIDAL=32, N_RADIAL=192, N_THETA=24, N_XI=16, BOX_SIZE=6,
+    N_SPECIES=2, DENS_1=1, COLLISION_MODEL=4,
 )
 
 

@@ -1,5 +1,6 @@
 """Each CUDA kernel against its NumPy twin, in the emulator and on a GPU if there is one."""
 
+# ruff: noqa: F811 - fixtures are imported, and then named as arguments
 import functools
 import os
 import subprocess

@@ -1,5 +1,6 @@
 """Whole simulations on the card: against the CPU and CGYRO, on several ranks, and when refused."""
 
+# ruff: noqa: F811 - fixtures are imported, and then named as arguments
 import json
 import os
 import sys
@@ -88,12 +89,14 @@ def test_a_step_that_cannot_be_recorded_runs_plainly(emulation):
     assert step.run(lambda x: x * float(x.max() + 1), fields).get() == [42]
 
 
-def test_a_step_moves_nothing_but_numbers_to_the_host(emulation):
-    simulation = Simulation(small_case(CASES["linear"]), backend="cuda")
+def test_steps_and_fluxes_are_computed_on_the_card(emulation):
+    simulation = Simulation(small_case(NONLINEAR, N_FIELD=2), backend="cuda")
     simulation.advance(3)
     emulation.reset()
     simulation.step(check=True)
     assert emulation.largest_transfer <= 16
+    simulation.fluxes()
+    assert emulation.largest_transfer <= simulation.fields.nbytes
 
 
 def test_timers_read_the_cards_clock(emulation, monkeypatch):
@@ -197,7 +200,7 @@ def work(team):
 
 on_ranks(MPI.COMM_WORLD, work)
 """
-RANKS = [("nccl", 3, "LAYOUT1"), ("staged", 2, "LAYOUT2")]
+RANKS = [("nccl", 3, "pitch"), ("staged", 2, "theta")]
 
 
 @pytest.mark.parametrize("setting", quick_or_long(RANKS, RANKS[:1]), ids=str)

@@ -141,6 +141,11 @@ class DeviceBackend(Protocol):
 
     def peak_device_memory(self) -> int: ...
 
+    def project_here(
+        self, state: object, fields: Complex, projections: Projections, planes: slice
+    ) -> Complex:
+        """`project`, with the result left on the device."""
+
     def synchronise(self) -> None:
         """Wait for all that has been queued."""
 

@@ -6,8 +6,10 @@ in radius is the same correlation, with H filtered along p beforehand.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from types import ModuleType
 
 import numpy as np
 
@@ -40,8 +42,14 @@ class Projections:
 class Transport:
     """Projections come as arrays of shape (projection, species, θ, n, p), for a range of θ."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(
+        self,
+        model: Model,
+        arrays: ModuleType = np,
+        to_host: Callable[[Complex], Complex] = np.asarray,
+    ) -> None:
+        """Projections, carriers and the fields that meet them are of `arrays`, such as CuPy."""
+        self._model, self._arrays, self._to_host = model, arrays, to_host
         velocity = model.velocity
         v = math.sqrt(2) * np.multiply.outer(model.plasma.thermal_speed, velocity.parallel_speed)
         one = np.ones_like(v)
@@ -65,16 +73,16 @@ class Transport:
     def carriers(self, projected: Complex, planes: slice) -> Complex:
         """(field, channel, species, θ, n, p): what each field transports, per unit density."""
         model = self._model
-        plasma, metric = model.plasma, model.geometry.metric
+        plasma, metric, put = model.plasma, model.geometry.metric, self._arrays.asarray
         charge, mass, temperature = (
-            x[:, None, None, None] for x in (plasma.charge, plasma.mass, plasma.temperature)
+            put(x[:, None, None, None]) for x in (plasma.charge, plasma.mass, plasma.temperature)
         )
         b, b_t, b_p, radius = (
-            x[planes, None, None]
+            put(x[planes, None, None])
             for x in (metric.b, metric.b_toroidal, metric.b_poloidal, metric.major_radius)
         )
         indices = range(model.grid.n_theta)[planes]
-        k_normal = np.array([model.geometry.k_normal(j) for j in indices])
+        k_normal = put(np.array([model.geometry.k_normal(j) for j in indices]))
         # Gyration carries toroidal momentum too, in proportion to this times ε(1−ξ²).
         gyration = plasma.rho * k_normal * temperature * b_p / (charge * b**2)
 
@@ -85,7 +93,7 @@ class Transport:
             if model.case["MACH"]:
                 toroidal_flow += rigid_flow * density
             energy = self._with_potential_energy(energy, density, planes)
-            return np.array([density, temperature * energy, mass * radius * toroidal_flow])
+            return self._stack([density, temperature * energy, mass * radius * toroidal_flow])
 
         one, energy, v, v_energy, v_v, ring_perp, perp, perp_energy, perp_v = projected
         by_field = [carried(one, energy, v, perp)]
@@ -94,19 +102,23 @@ class Transport:
         if model.gyroaverage.n_field > 2:
             k_rho = plasma.rho * np.array([model.geometry.k_perp(j) for j in indices])
             k_rho[:, model.modes.n == 0] = np.inf  # zonal modes have no such term
-            spin = charge * b / (mass * k_rho**2) * (perp - 2 * ring_perp)
+            spin = charge * b / (mass * put(k_rho**2)) * (perp - 2 * ring_perp)
             moment = temperature / (charge * b)
             by_field.append(carried(moment * perp, moment * perp_energy, moment * perp_v, spin))
-        return np.array(by_field)
+        return self._stack(by_field)
+
+    def _stack(self, parts: list[Complex]) -> Complex:
+        stacked: Complex = self._arrays.stack(parts)
+        return stacked
 
     def _with_potential_energy(self, kinetic: Complex, density: Complex, planes: slice) -> Complex:
         potential = self._model.rotation.potential_energy[planes].T[..., None, None]
-        return kinetic + potential * density if potential.any() else kinetic
+        return kinetic + self._arrays.asarray(potential) * density if potential.any() else kinetic
 
     def correlation(self, carriers: Complex, fields: Complex, planes: slice) -> Complex:
         """(field, channel, species, n): these planes' share of the average of Σ_p carrier · F*."""
         weight = self._model.geometry.average_weight[:, None] * self._model.local_density
-        by_plane: Complex = np.einsum("fcajnp,fjnp->fcajn", carriers, fields.conj())
+        by_plane = self._to_host(self._arrays.einsum("fcajnp,fjnp->fcajn", carriers, fields.conj()))
         return np.asarray((by_plane * weight[planes].T[..., None]).sum(axis=3))
 
     def exchange(self, particles: list[Complex], fields: list[Complex], planes: slice) -> Real:
@@ -137,13 +149,15 @@ class Transport:
     def fluid_moments(self, projected: Complex, phi: Complex, planes: slice = slice(1)) -> Complex:
         """(moment, species, θ, n, p): density, energy and parallel particle flux, over ρ.
 
-        `planes` says where the projections were taken, which matters with sonic rotation.
+        `planes` says where the projections were taken, which matters with sonic rotation. All
+        arrays here are NumPy's.
         """
         plasma = self._model.plasma
         maxwellian = self.whole_box.weights[:3].sum(axis=(2, 3))
         boltzmann = np.multiply.outer(maxwellian * plasma.charge_over_temperature, phi)
         moments = projected[:3] - boltzmann
-        energy = self._with_potential_energy(moments[1], moments[0], planes)
+        kinetic, particles = map(self._arrays.asarray, (moments[1], moments[0]))
+        energy = self._to_host(self._with_potential_energy(kinetic, particles, planes))
         moments[1] = plasma.temperature[:, None, None, None] * energy
         density = self._model.local_density[planes].T[..., None, None]
         return np.asarray(moments * density / plasma.rho)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, cast
 
 import numpy as np
 
-from gyroweave.backends.protocol import Backend, State
+from gyroweave.backends.protocol import Backend, DeviceBackend, State
 from gyroweave.model.arrays import Complex, Real
 from gyroweave.model.gyroaverage import PHI
 from gyroweave.model.ranges import as_slice
@@ -52,7 +52,10 @@ class Diagnostics(Generic[State]):
         if not isinstance(source, Domain):
             source = Domain(Team(), Layout.whole(source.block.model.grid), source, threads=1)
         self._domain, self._backend, self._model = source, source.backend, source.block.model
-        self._transport = Transport(self._model)
+        backend = self._backend
+        self._transport = Transport(self._model, backend.arrays, backend.to_host)
+        on_device = isinstance(backend, DeviceBackend)
+        self._project = cast(DeviceBackend, backend).project_here if on_device else backend.project
         self._n_field = self._model.gyroaverage.n_field
         self._regions = (self._transport.whole_box, self._transport.centre_of_box)
 
@@ -62,22 +65,22 @@ class Diagnostics(Generic[State]):
         particles = np.empty((*shape, *present.shape[1:]), dtype=complex)
         for region, projections in enumerate(self._regions):
             for slots, _, carriers in self._carriers(state, fields, projections):
-                particles[region, ..., slots, :, :] = carriers[:, _PARTICLES]
+                particles[region, ..., slots, :, :] = self._backend.to_host(carriers[:, _PARTICLES])
         # Whole sums are what a checkpoint keeps, so a continued run gets the same digits.
         self._domain.sum_by_species(particles, SPECIES_AXIS)
         return Snapshot(particles, present)
 
     def fluxes(self, state: State, fields: Complex, past: Sequence[Snapshot]) -> Fluxes:
         """If `past` has the two steps before this one, the exchange is included."""
-        transport, present = self._transport, self._on_host(fields)
+        transport, present, put = self._transport, self._own(fields), self._backend.arrays.asarray
 
         def pieces(region: int) -> Iterator[Real]:
             for slots, planes, carriers in self._carriers(state, fields, self._regions[region]):
                 channels = [-2 * transport.correlation(carriers, present[:, slots], planes).imag]
                 if past:
-                    particles = [s.particles[region, ..., slots, :, :] for s in past]
+                    particles = [put(s.particles[region, ..., slots, :, :]) for s in past]
                     particles.append(carriers[:, _PARTICLES])
-                    history = [*(s.fields[:, slots] for s in past), present[:, slots]]
+                    history = [*(put(s.fields[:, slots]) for s in past), present[:, slots]]
                     channels.append(transport.exchange(particles, history, planes))
                 yield np.concatenate(channels, axis=1)
 
@@ -87,7 +90,7 @@ class Diagnostics(Generic[State]):
 
     def flux_harmonics(self, state: State, fields: Complex) -> Complex:
         """(field, channel, species, n, l): harmonic l of the flux's profile across the box."""
-        transport, present = self._transport, self._on_host(fields)
+        transport, present = self._transport, self._own(fields)
 
         def correlation(distance: int) -> Complex:
             pieces = self._carriers(state, fields, transport.shifted(distance))
@@ -118,14 +121,17 @@ class Diagnostics(Generic[State]):
                 pieces.append(transport.fluid_moments(projected, phi[j : j + 1], slice(j, j + 1)))
         return np.concatenate(pieces, axis=2) if self._domain.team.leads else phi
 
+    def _own(self, fields: Complex) -> Complex:
+        return fields[: self._n_field, : len(self._backend.block.planes)]
+
     def _on_host(self, fields: Complex) -> Complex:
-        return self._backend.to_host(fields[: self._n_field, : len(self._backend.block.planes)])
+        return self._backend.to_host(self._own(fields))
 
     def _normalisation(self, present: Complex) -> Real:
         """Only the weights of a linear run depend on the fields."""
         if self._model.case.nonlinear:
             return self._transport.normalisation(present)
-        phi = self._domain.assembly.whole_field(present[: PHI + 1])
+        phi = self._domain.assembly.whole_field(self._backend.to_host(present[: PHI + 1]))
         return self._transport.normalisation(phi) if self._domain.team.leads else np.ones(1)
 
     def _carriers(
@@ -136,6 +142,6 @@ class Diagnostics(Generic[State]):
         count = max(1, _POINTS_PER_PIECE // self._model.grid.n_modes)
         for first in range(0, len(planes), count):
             slots = slice(first, first + count)
-            projected = self._backend.project(state, fields, projections, slots)
+            projected = self._project(state, fields, projections, slots)
             indices = as_slice(planes[slots])
             yield slots, indices, self._transport.carriers(projected, indices)

@@ -1,4 +1,4 @@
-"""The emulated card's state, and its stream: work runs at once, unless a graph is being recorded."""
+"""The emulated card, and its stream: work runs at once, unless a graph is being recorded."""
 
 from dataclasses import dataclass, field
 

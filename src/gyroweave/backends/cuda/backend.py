@@ -170,7 +170,12 @@ class CudaBackend(WholeBlockCollisions[DeviceArray]):
     def project(
         self, state: DeviceArray, fields: DeviceArray, projections: Projections, planes: slice
     ) -> Complex:
-        return self.to_host(self._sums.project(state, fields, projections, planes))
+        return self.to_host(self.project_here(state, fields, projections, planes))
+
+    def project_here(
+        self, state: DeviceArray, fields: DeviceArray, projections: Projections, planes: slice
+    ) -> DeviceArray:
+        return self._sums.project(state, fields, projections, planes)
 
     def repeat(self, work: Work, fields: DeviceArray, key: Hashable = None) -> DeviceArray:
         if self.block.model.has_bracket or not is_small(self.block):

@@ -14,7 +14,7 @@ from gyroweave.model.collisions.operator import CollisionOperator
 
 _CONTEXT_BYTES = 700 << 20  # an allowance for the driver, the code and the libraries
 _FIELD_COPIES = 10  # present and past fields, moments, the solver's coefficients, and temporaries
-_PROJECTIONS = 9
+_OUTPUT_ROWS = 40  # for each species on one plane: projections, carriers and their temporaries
 
 
 def device_memory_needed(block: Block, states: int, precision: str) -> dict[str, int]:
@@ -23,7 +23,7 @@ def device_memory_needed(block: Block, states: int, precision: str) -> dict[str,
     itemsize = 2 * real_type(precision).itemsize
     planes, _, modes = shape = state_shape(block)
     state = itemsize * math.prod(shape)
-    workspace = 2 * BUFFER_BYTES + 16 * _PROJECTIONS * grid.n_species * modes
+    workspace = 2 * BUFFER_BYTES + 16 * _OUTPUT_ROWS * grid.n_species * modes
     if model.has_bracket and block.modes is None:
         workspace += itemsize * plan_bracket(block, itemsize).workspace(grid)
     rows = _FIELD_COPIES * (model.gyroaverage.n_field + grid.n_species)
@@ -38,7 +38,7 @@ def device_memory_needed(block: Block, states: int, precision: str) -> dict[str,
 
 
 def _collisions(block: Block) -> int:
-    """Ranks that share a plane share its points for the collision step, so each has its fraction."""
+    """Ranks that share a plane divide its points among them for the collision step."""
     model, grid = block.model, block.model.grid
     collisions, planes = CollisionOperator(model), len(block.planes)
     plane_bytes = 16 * 2 * len(block.pairs) * len(block.mode_range)

@@ -49,7 +49,7 @@ def _text(name: str) -> str:
 
 
 def source(name: str, precision: str, constants: Mapping[str, int]) -> str:
-    """`first_pair` becomes kFirstPair. Unused constants are left out, so more cases share a file."""
+    """`first_pair` becomes kFirstPair. Unused constants are left out, so cases share more."""
     text = _text(name)
     lines = [f"using Real = {'double' if precision == 'double' else 'float'};"]
     for key, value in sorted({"threads": THREADS, **constants}.items()):
