@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import NONLINEAR, SMALL, small_case
+from support import NONLINEAR, REFERENCE, SMALL, needs_reference, small_case
 
-from gyroweave import Case, InputError
+from gyroweave import Case, InputError, Simulation
 from gyroweave.case.keys import KEYS
+from gyroweave.case.versions import NEUTRAL_ONLY
+from gyroweave.model import Model
+from gyroweave.model.stability import step_warnings
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 CLEAN = "# δ shaping\nDENS_1=1.0\nKY=0.25\nN_XI=8\nSHIFT=-0.1\n"
@@ -34,7 +37,11 @@ def problem(text):
         CLEAN.replace("=", "\N{NO-BREAK SPACE}=").encode(),
         CLEAN.lower().encode(),
         CLEAN.replace("-", "\N{MINUS SIGN}").encode(),
+        CLEAN.replace("-", "\N{EN DASH}").encode(),
+        CLEAN.replace("KY", "\N{BYTE ORDER MARK}KY").encode() + b"\x1a",
+        CLEAN.encode("utf-16-le"),
         f"Shot 1234, outer core\n\n{CLEAN}".encode(),
+        f"ITG case at r/a=0.5\n===================\n{CLEAN}".encode(),
         b"DENS_1=1.\nKY=2.5d-1 ! note\nN_XI=8.0, # note\nSHIFT=-1.0-1;\n",
         b"DENS_1=+1\nKY=.25\nN_XI=4\nN_XI=+0.8E1\nSHIFT=-1.00000E-01\n",
     ],
@@ -60,12 +67,17 @@ def test_files_as_people_save_them_read_like_a_clean_one(data, tmp_path):
         ("Q=", "Q='' is not a number; write one plain number, such as Q=2.0"),
         ("Q=nan", "Q='nan' is not a number"),
         ("Q=1e999", "Q='1e999' is out of range"),
+        ("Q=1e-999", "Q='1e-999' is out of range"),
+        ("Q=1\N{SUPERSCRIPT TWO}", "Q='1\N{SUPERSCRIPT TWO}' is not a number"),
+        ("AE_FLAG=False", "AE_FLAG='False' is not a number"),
+        ('Q="2"', "Q='\"2\"' is not a number"),
+        ("BETA_STAR=0.1", "BETA_STAR was removed from CGYRO; its successor is BETA_STAR_SCALE"),
         ("Q 2", "'Q 2' has no '='"),
         ("N_XI=8.5", "N_XI=8.5 must be a whole number, such as 8"),
         ("N_XI=7", "N_XI=7 must be even, from 2 to 256"),
         ("N_RADIAL=1000000", "N_RADIAL=1000000 must be from 1 to 32768"),
         ("N_SPECIES=12", "N_SPECIES=12 must be from 1 to 11"),
-        ("COLLISION_MODEL=3", "COLLISION_MODEL=3 must be 1, 2, 4 or 5"),
+        ("COLLISION_MODEL=3", "COLLISION_MODEL=3 must be 1, 2, 4, 5, 6 or 7"),
         ("DELTA_T=0", "DELTA_T=0 must be above 0"),
         ("S=0", "S=0 must be of either sign, with a size from 1e-09 to 1e+06"),
         ("RMIN=4", "RMIN=4 must be below RMAJ=3.0"),
@@ -78,6 +90,19 @@ def test_files_as_people_save_them_read_like_a_clean_one(data, tmp_path):
         ("Z_1=-1", "Z_1=-1 must be above 0, because electrons are adiabatic"),
         ("MAX_TIME=0.001", "MAX_TIME=0.001 must be from 1 to 1e+12 steps of DELTA_T=0.01"),
         ("PX0=0.1\nBOX_SIZE=2", "PX0=0.1 needs BOX_SIZE=1"),
+        ("ZF_TEST_MODE=1\nN_TOROIDAL=2", "ZF_TEST_MODE=1 needs N_TOROIDAL=1"),
+        (
+            "ROTATION_MODEL=2\nCOLLISION_MODEL=5",
+            "ROTATION_MODEL=2 must be 1 with COLLISION_MODEL=5",
+        ),
+        ("EQUILIBRIUM_MODEL=3", "EQUILIBRIUM_MODEL=3 (a Fourier surface) needs PROFILE_MODEL=2"),
+        ("EQUILIBRIUM_MODEL=1\nPROFILE_MODEL=2", "EQUILIBRIUM_MODEL=1 (s-alpha) needs PROFILE_MO"),
+        ("PROFILE_MODEL=2", "PROFILE_MODEL=2 needs the folder that holds input.gacode"),
+        ("SCALE_INDEX=2", "SCALE_INDEX=2 must be at most N_SPECIES=1"),
+        ("NL_MIN=2", "NL_MIN=2 would leave no mode at all"),
+        ("NUP_ALPHA=9", "NUP_ALPHA=9 must be from 1 to 4"),
+        ("N_SPECIES=2\nDENS_1=1", "N_SPECIES=2 counts species 2, which is not defined; set Z_2,"),
+        ("N_SPECIES=2\nZ_2=-1", "N_SPECIES=2 counts species 2, which has no density; set DENS_2"),
         ("N_SPECIES=2\nDENS_2=1", "N_SPECIES=2 includes no electrons"),
         ("N_FIELD=2\nN_SPECIES=2\nDENS_2=1\nZ_2=-1", "N_FIELD=2 needs BETAE_UNIT above 0"),
     ],
@@ -86,18 +111,36 @@ def test_a_mistake_is_reported_with_file_line_key_and_remedy(line, message):
     assert problem(f"DENS_1=1\n\n{line}\n").startswith(f"in:3: {message}")
 
 
-def test_a_species_that_is_counted_but_not_defined_is_named():
-    assert problem("N_SPECIES=2\nDENS_1=1").startswith("in: DENS_2=0.0 (the default, as it is not")
-
-
 def test_all_mistakes_are_reported_at_once_but_not_without_end():
-    assert [line[:5] for line in problem("Q=x\nS=1\nKY=y\n").splitlines()] == ["in:1:", "in:3:"]
+    lines = ["Q=2,5", "DELTA_T=1/400", "BOX_SIZE=6.96", "N_THETAS=8", "N_XI=7", "N_SPECIES=2"]
+    messages = problem("\n".join([*lines, "RMIN=4", "DENS_1=1"])).splitlines()
+    assert [message[:5] for message in messages] == [f"in:{line}:" for line in range(1, 8)]
     assert len(problem("Q=x\n" * 1000).splitlines()) == 21
 
 
-def test_a_mistyped_first_setting_is_not_taken_for_a_title():
-    assert problem("KY: 0.4\nDENS_1=1").startswith("in:1: 'KY: 0.4' has no '='")
-    assert problem("N_THETAA 8\nDENS_1=1").startswith("in:1: 'N_THETAA 8' has no '='")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "DENS_1=0,9",
+        "DENS1=1",
+        "DENS_1=1\nN_SPECIES=2,\nDENS_2=1\nZ_2=minus one",
+        "DENS_1=1\nN_THETA=1O\nTHETA_PLOT=10",
+        "PROFILE_MODEL=two\nN_SPECIES=3",
+    ],
+)
+def test_one_mistake_gives_one_message(text):
+    assert len(problem(text).splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("KY: 0.4", "N_THETAA 8", "N THETA 8", "Q2.5", "KY0.4", "ky .4", "TE_ADE 2", "S -1"),
+        *("set KY 0.4", "please set my KY=0.4", "set my N THETA=8", "NONLINEAR_FLAG", "DENS_2 1"),
+    ],
+)
+def test_a_mistyped_first_setting_is_not_taken_for_a_title(line):
+    assert problem(f"{line}\nDENS_1=1").startswith("in:1: ")
 
 
 def test_control_characters_do_not_reach_the_terminal():
@@ -105,29 +148,72 @@ def test_control_characters_do_not_reach_the_terminal():
 
 
 @pytest.mark.parametrize(
-    "keys",
+    ("line", "equivalent", "notice"),
     [
-        {"MACH": 0.1},
-        {"GAMMA_P": 0.5},
-        {"ROTATION_MODEL": 2},
-        {"GAMMA_E": 0.1},
-        {"GLOBAL_FLAG": 1},
-        {"PROFILE_MODEL": 2},
-        {"EQUILIBRIUM_MODEL": 3},
-        {"DELTA_T_METHOD": 1},
-        {"ZF_TEST_MODE": 1},
-        {"COLLISION_MODEL": 6},
-        {"COLLISION_MODEL": 7},
-        {"COLLISION_TEST_MODE": 1},
-        {"EXPLICIT_TRAP_FLAG": 1},
-        {"STREAM_TERM": 12, "STREAM_FACTOR": 0.5},
+        ("TE_ADE=2", {"TEMP_AE": 2}, "read TE_ADE, a name from an older CGYRO, as TEMP_AE"),
+        ("S_ZMAG=0.1", {"DZMAG": 0.1}, "as DZMAG"),
+        ("ZF_TEST_FLAG=1", {"ZF_TEST_MODE": 1}, "as ZF_TEST_MODE"),
+        ("DLNTDR_1_SCALE=1", {}, "as DLNTDR_SCALE_1"),
+        ("Z_EFF_METHOD=0", {}, "from a newer CGYRO, as 2"),
+        ("KXKYFLUX_PRINT_FLAG=1", {}, "has no effect here: it was removed from CGYRO"),
+        ("NONLINEAR_METHOD=2", {}, "has no effect here: it was removed from CGYRO"),
+        ("MOMENTUM_PRINT_FLAG=1", {}, "is not written"),
+        ("FULL_T_PRINT_FLAG=1", {}, "is not written"),
+        ("DEALIAS_ORDER=2", {}, "has no effect without DEALIAS"),
+        ("DEALIAS=0", {}, "belongs to another version of CGYRO"),
+        ("KAPPA_SCALE=1.0", {}, "belongs to another version of CGYRO"),
     ],
-    ids=str,
 )
-def test_physics_that_we_lack_is_refused_by_name(keys):
-    name, value = next(iter(keys.items()))
-    with pytest.raises(InputError, match=f"{name}={value} asks for .* does not support; use"):
-        small_case(NONLINEAR, keys)
+def test_keys_of_other_versions_are_read_with_a_notice(line, equivalent, notice):
+    case = Case.parse(f"DENS_1=1\n{line}\n", "in")
+    assert case == Case.from_keys(DENS_1=1, **equivalent)
+    (only,) = case.notices
+    assert only.startswith("in:2: ")
+    assert notice in only
+
+
+@pytest.mark.parametrize("name", NEUTRAL_ONLY)
+def test_physics_of_other_versions_is_refused_by_name(name):
+    with pytest.raises(InputError, match=f"{name}=2 asks for .* does not support; use"):
+        small_case({name: 2})
+
+
+def test_newer_keys_count_only_when_set():
+    case = small_case()
+    scaled = case.replace(SCALE_INDEX=2, SCALE_TRAP=0.5)
+    assert (case["SCALE_TRAP"], list(case)) == (1, list(KEYS))
+    assert list(scaled) == [*KEYS, "SCALE_INDEX", "SCALE_TRAP"]
+    assert Case.parse(scaled.input_text()) == Case.from_keys(**scaled) == scaled != case
+
+
+WILD_REFUSALS = {
+    "aug-locpargen": r":86: Z_2=0 must be a charge other than zero.*\n.*:87: MASS_2=0.0 must be",
+    "issue-489-adiabatic": r":42: BOX_SIZE=6.96221 must be a whole number, such as 7$",
+}
+WILD_NOTICES = {
+    "aug-kbm-diluted": "out of balance by -14.41%",
+    "aug-kbm-linear": "out of balance by -0.16%",
+    "pyro-flow-shear-linear": "GAMMA_E=0.15 has no effect in a linear run",
+    "pyro-one-mode-nonlinear": "adds no nonlinear term",
+}
+
+
+@needs_reference
+@pytest.mark.parametrize("path", sorted(REFERENCE.glob("wild/*/")), ids=lambda path: path.name)
+def test_public_files_run_or_are_refused_with_the_true_cause(path):
+    if path.name in WILD_REFUSALS:
+        with pytest.raises(InputError, match=WILD_REFUSALS[path.name]):
+            Case.read(path)
+        return
+    case = Case.read(path)
+    written = re.findall(r"^(\w+) *= *([^#\s]+)", (path / "input.cgyro").read_text(), re.MULTILINE)
+    assert {name: case[name] for name, _ in written} == {name: float(x) for name, x in written}
+    assert WILD_NOTICES.get(path.name, "") in "\n".join(case.notices)
+    assert step_warnings(Model(case)) == []
+    shrunk = {"N_ENERGY": 2, "N_XI": 4, "N_THETA": 6, "THETA_PLOT": 1, "N_RADIAL": 4, "BOX_SIZE": 1}
+    simulation = Simulation(case.replace(**shrunk, DELTA_T=1e-4), threads=1)
+    simulation.advance(2)
+    assert np.abs(simulation.fields).max() > 0
 
 
 @pytest.mark.parametrize(
@@ -141,6 +227,11 @@ def test_physics_that_we_lack_is_refused_by_name(keys):
         ({"DENS_1": 0.81}, "out of balance by -10.00%"),
         ({"MASS_2": 1}, "electrons as heavy"),
         ({"PRINT_STEP": 100}, "no record will be written"),
+        ({"DLNNDR_1": 1.0}, "the density gradients are out of balance"),
+        ({"COLLISION_KPERP": 0, "NU_EE": 0}, "COLLISION_KPERP=0 has no effect with NU_EE=0"),
+        ({"STREAM_TERM": 12}, "STREAM_TERM=12 has no effect with STREAM_FACTOR=1"),
+        (NONLINEAR | {"FREQ_TOL": 0.001, "GLOBAL_FLAG": 1}, "GLOBAL_FLAG=1 is experimental"),
+        (NONLINEAR | {"FREQ_TOL": 0.001, "BOX_SIZE": 6}, "that harmonic is not resolved"),
     ],
 )
 def test_what_is_doubtful_runs_with_one_notice(keys, notice):

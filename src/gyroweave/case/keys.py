@@ -139,7 +139,7 @@ _OUTPUT_START_AND_FLOWS = [
     Key("GAMMA_P", "0.0", ANY, "Shear of the parallel flow"),
     Key("MACH", "0.0", ANY, "Toroidal rotation speed over c_s"),
     Key("ROTATION_MODEL", "1", between(1, 5), "Linear in MACH (1), sonic (2), or parts of 2 (3-5)"),
-    Key("TOROIDALS_PER_PROC", "1", ANY, "CGYRO's modes per rank"),
+    Key("TOROIDALS_PER_PROC", "1", ANY, "CGYRO's modes per rank, for reading version 2 restarts"),
     Key("MPI_RANK_ORDER", "2", ANY, "CGYRO's placement of ranks"),
     Key("VELOCITY_ORDER", "1", one_of(1, 2), "In files, species vary fastest (1) or slowest (2)"),
     Key("HIPREC_FLAG", "0", FLAG, "Write 64-bit binaries and ten-digit text"),

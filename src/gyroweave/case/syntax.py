@@ -148,6 +148,9 @@ def _keys_meant(statement: str) -> set[str]:
     starts |= {start.rstrip("0123456789_") for start in starts}
     exact = {start for start in starts if start in _KNOWN_NAMES or versions.foreign_key(start)}
     exact |= set(re.findall(r"(\w+)\s*=", statement)) & _KNOWN_NAMES
+    # In `set KY 0.3` the key comes last.
+    if last := re.search(r"(\w+[ _])?(\w+)\W+[\d.][\d.ED+-]*$", statement):
+        exact |= {last[2], f"{(last[1] or ' ')[:-1]}_{last[2]}"} & _KNOWN_NAMES
     if "_".join(words) not in exact:
         exact |= {name for start in starts if (name := _nearest(start, cutoff=0.8))}
     return {versions.RENAMED.get(name, name) for name in exact}

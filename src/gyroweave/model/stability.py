@@ -14,10 +14,11 @@ from gyroweave.case.syntax import Remark
 from gyroweave.model.arrays import Real
 from gyroweave.model.model import Model
 from gyroweave.model.shear import ShearTerms
+from gyroweave.model.streaming import stream_factors
 
 _RK4_RADIUS = 2.8  # of its stability region, to within 7% in every direction that decays
 _MAX_SUBSTEPS = 1000  # that an adaptive method may take in one step
-_MARGIN = 1.1  # the estimate tends to fall short by this much
+_MARGIN = 1.2  # the estimate may fall short by this much
 _PLANES = 8
 _PHASES = np.linspace(0, math.pi, 17)  # of a wave along θ, from one plane to the next
 
@@ -59,6 +60,11 @@ def _symbols(model: Model) -> tuple[Real, Real]:
     return derivative, 2 * np.cos(phases) @ linear.filter - linear.filter[0]
 
 
+def _stream_factor(model: Model) -> Real:
+    """(species, 1, 1): the largest over the harmonics."""
+    return np.asarray(np.abs(stream_factors(model.case, model.modes.n)).max(axis=1)[:, None, None])
+
+
 def _particle_rate(model: Model, plane: int) -> float:
     linear, modes, outer = model.linear, model.modes, np.multiply.outer
     terms = linear.on_plane(plane)
@@ -67,34 +73,28 @@ def _particle_rate(model: Model, plane: int) -> float:
     damping = linear.filter_radial.max() * terms.damping_radial
     damping += linear.filter_binormal.max() * terms.damping_binormal
     if model.case.nonlinear and (shear := ShearTerms(model)).has_advection:
-        drift += (
-            2 * np.abs(shear.taps).sum() * abs(shear.harmonic_factor[-1] * shear.on_plane(plane)[0])
-        )
+        speed = shear.harmonic_factor[-1] * shear.on_plane(plane)[0]
+        drift += 2 * np.abs(shear.taps).sum() * np.abs(speed)
     derivative, upwind = _symbols(model)
-    frequency = outer(derivative, np.abs(terms.streaming)) + drift
-    decay = outer(upwind, terms.upwind * linear.upwind_speed) + damping
+    frequency = outer(derivative, _stream_factor(model) * np.abs(terms.streaming)) + drift
+    decay = outer(upwind, _stream_factor(model) * terms.upwind * linear.upwind_speed) + damping
     return float(np.hypot(frequency, decay).max())
 
 
 def _wave_rate(model: Model, plane: int) -> float:
     """The shear Alfvén wave at the longest wavelength, or its much faster electrostatic limit."""
     plasma, case = model.plasma, model.case
-    k_perp = model.geometry.k_perp(plane)[~model.modes.filtered]
-    if not k_perp.size:
-        return 0.0
-    k_rho = abs(k_perp.min() * plasma.rho)
+    k_perp = np.where(model.modes.filtered, np.inf, model.geometry.k_perp(plane)).ravel()
+    longest = int(k_perp.argmin())
+    k_rho = abs(k_perp[longest] * plasma.rho)
     b = (k_rho * model.gyroaverage.gyroradius / model.geometry.metric.b[plane]) ** 2
     ring = special.i0e(b)  # ⟨J₀²⟩
     susceptibility = plasma.charge * plasma.charge_over_temperature * model.local_density[plane]
     polarisation = susceptibility @ np.where(b < 1e-6, b, 1 - ring)
     polarisation += model.local_adiabatic_response[plane]
-    polarisation += (
-        (k_rho * case["LAMBDA_STAR"]) ** 2 * plasma.electron_density / plasma.electron_temperature
-    )
-    # The mean square of each species' streaming rate.
-    streaming = (model.linear.on_plane(plane).streaming ** 2 * model.velocity.weight).sum(
-        axis=(1, 2)
-    )
+    polarisation += model.debye_shielding(plane)[longest]
+    rates = _stream_factor(model) * model.linear.on_plane(plane).streaming
+    streaming = (rates**2 * model.velocity.weight).sum(axis=(1, 2))  # mean squares
     current = susceptibility * ring * streaming
     squared = current.sum() / polarisation + 3 * (current @ streaming) / current.sum()
     if case["N_FIELD"] > 1:
