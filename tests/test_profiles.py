@@ -96,7 +96,7 @@ def test_the_directions_come_from_the_signs_in_the_file(flux_sign, q_sign, tmp_p
 def test_the_first_ion_makes_the_species_in_use_neutral(keys, tmp_path):
     case = profile_case(tmp_path, **keys)
     charges = np.multiply(case.per_species("Z"), case.per_species("DENS"))
-    adiabatic = case.adiabatic_electrons
+    adiabatic = int(case.adiabatic_electrons)
     assert charges.sum() == pytest.approx(adiabatic, abs=1e-14)
     assert charges @ case.per_species("DLNNDR") == pytest.approx(0.9 * adiabatic, abs=1e-5)
     assert case.notices == []

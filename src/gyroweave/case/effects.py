@@ -43,7 +43,6 @@ def _with_prefix(*prefixes: str) -> list[str]:
 
 
 _PARALLEL_HINTS = [
-    "TOROIDALS_PER_PROC",
     "MPI_RANK_ORDER",
     "GPU_BIGMEM_FLAG",
     *_with_prefix("MPIIO"),
@@ -97,6 +96,7 @@ def unread_keys(values: Values) -> dict[str, str]:
     needs_bracket = ["GAMMA_E", "GAMMA_E_SCALE", "GLOBAL_FLAG", "ZF_SCALE"]
     conditions = [
         (True, _PARALLEL_HINTS, "here: it tunes CGYRO's parallel layout"),
+        (True, ["TOROIDALS_PER_PROC"], "here, except on reading a CGYRO restart of version 2"),
         (True, _PRECISION_HINTS, "here: --precision sets the precision of the whole run"),
         (True, unused_species, f"with N_SPECIES={values['N_SPECIES']}"),
         (True, other_models, f"with COLLISION_MODEL={model}"),

@@ -24,29 +24,20 @@ def refusals_logged(folder: Path) -> Iterator[None]:
 
 
 def launch(folder: Path, flags: Flags) -> int:
-    """Run the case, and return the exit status."""
-    threads = flags.threads
+    """Run the case, and return the exit status. New ranks repeat this process's command line."""
+    ranks, threads = flags.ranks, flags.threads
+    if ranks > 1 and not find_spec("mpi4py"):
+        ranks, threads = 1, ranks * threads
+        notice(f"mpi4py is not installed, so the run has one rank with {threads} threads")
+    if mpi.launched_rank() == 0:
+        log_verdict(folder, None)  # or a tool that polls would take an old EXIT for ours
+    on_many_nodes = os.environ.get("SLURM_JOB_NUM_NODES", "1") != "1"
+    if ranks > 1 and on_many_nodes and not mpi.one_of_several() and (srun := shutil.which("srun")):
+        options = [f"--ntasks={ranks}", f"--cpus-per-task={threads}"]
+        os.execv(srun, [srun, *options, sys.executable, "-P", "-m", "gyroweave", *sys.argv[1:]])
+    options = ["--threads", str(threads), *(["--ranks", str(ranks)] if ranks > 1 else [])]
     with refusals_logged(folder):
-        if flags.ranks > 1 and not mpi.one_of_several():
-            if find_spec("mpi4py"):
-                return _start_ranks(folder, flags)
-            threads *= flags.ranks
-            notice(f"mpi4py is not installed, so the run has one rank with {threads} threads")
-        if mpi.launched_rank() == 0:
-            log_verdict(folder, None)  # or a tool that polls would take an old EXIT for ours
-        return _run(["--threads", str(threads), *flags.run_options, "--", str(folder)])
-
-
-def _start_ranks(folder: Path, flags: Flags) -> int:
-    """Become the launcher of this same command, whose ranks then find themselves launched."""
-    command = [sys.executable, "-P", "-m", "gyroweave", "cgyro", "-e", str(folder.absolute())]
-    command += ["-nomp", str(flags.threads), *flags.run_options]
-    environment = dict(os.environ)
-    if environment.get("SLURM_JOB_NUM_NODES", "1") != "1" and (srun := shutil.which("srun")):
-        command = [srun, f"--ntasks={flags.ranks}", f"--cpus-per-task={flags.threads}", *command]
-    else:
-        command, environment = mpi.local_launch(flags.ranks, command)
-    os.execve(command[0], command, environment)
+        return _run([*options, *flags.run_options, "--", str(folder)])
 
 
 def _run(arguments: list[str]) -> int:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gyroweave.cli.console import notice, print_json, print_table, say
-from gyroweave.cli.options import AsJson, BackendName, Folder, Threads
+from gyroweave.cli.options import AsJson, BackendName, Folder, LayoutRequest, Precision, Threads
 
 
 def _list_keys(as_json: bool) -> None:
@@ -45,12 +45,16 @@ def check(
         bool,
         typer.Option("--local", help="Print the equivalent input.cgyro without profiles instead."),
     ] = False,
+    ranks: Annotated[
+        int, typer.Option("--ranks", metavar="N", help="Predict for N ranks. None is started.")
+    ] = 1,
+    layout: LayoutRequest = "auto",
+    precision: Precision = "double",
 ) -> None:
     """Validate a case, and show what it resolves to and the memory it needs. Writes nothing."""
     if keys:
         _list_keys(as_json)
         return
-
     if local:
         _print_local_input(folder, as_json)
         return
@@ -60,44 +64,52 @@ def check(
     from gyroweave.case import Case
     from gyroweave.model import Model, stability
     from gyroweave.model.description import describe_case, describe_species
-    from gyroweave.solver import resources
+    from gyroweave.solver.forecast import forecast
+    from gyroweave.solver.resources import format_bytes, memory_available
 
     case = Case.read(folder)
     model = Model(case)
-    memory = resources.memory_needed(model, backend, resources.choose_threads(case.grid, threads))
-    needed, available = sum(memory.values()), resources.memory_available()
-    notices, limit = case.notices, None
-    if needed <= available:  # the estimate would take long on a grid that is far too large
-        limit = stability.stable_step(model)
-        notices += stability.step_warnings(model)
+    needs = forecast(model, backend, threads, ranks, layout, precision)
+    needed, available = sum(needs.memory.values()), memory_available()
+    fits = ranks * needed <= available
+    limit = stability.stable_step(model)
+    notices = [*case.notices, *stability.step_warnings(model)]
     if as_json:
         print_json(
             {
                 "input": dict(case),
                 "notices": notices,
                 "units": asdict(case.units) if case.units else None,
-                "stable_step": limit,
                 "unknowns": case.grid.unknowns,
                 "steps": case.steps,
+                "stable_step": limit,
+                "ranks": ranks,
+                "layout": needs.layout,
                 "memory_bytes": needed,
-                "memory_bytes_by_purpose": memory,
+                "memory_bytes_by_purpose": needs.memory,
                 "memory_available_bytes": available,
-                "fits": needed <= available,
+                "device_memory_bytes": needs.device_memory,
+                "bytes_sent_per_rank_per_step": needs.sent_per_step,
+                "fits": fits,
             }
         )
         return
 
     for message in notices:
         notice(message)
-    amounts = (
-        f"{resources.format_bytes(needed)} of the {resources.format_bytes(available)} available"
-    )
     rows = describe_case(model)
-    if limit is not None:
-        rows["stability"] = f"the linear terms allow fixed steps up to about {limit:.2g}"
-    print_table([*rows.items(), ("memory", amounts)])
+    rows["stability"] = f"the linear terms allow fixed steps up to about {limit:.2g}"
+    amount, each = format_bytes(needed), " for each rank" * (ranks > 1)
+    if ranks > 1:
+        rows["ranks"] = f"{ranks}: {needs.layout}"
+        rows["traffic"] = f"up to {format_bytes(needs.sent_per_step)} sent by a rank in a step"
+        amount += f"{each}; in all {format_bytes(ranks * needed)}"
+    rows["memory"] = f"{amount} of the {format_bytes(available)} available"
+    if needs.device_memory is not None:
+        rows["GPU memory"] = format_bytes(needs.device_memory) + each
+    print_table(list(rows.items()))
     say()
     print_table(describe_species(model))
     say()
-    verdict = "." if needed <= available else ", but the case is too large to run on this machine."
+    verdict = "." if fits else ", but the case is too large to run on this machine."
     say(f"{case.source} is valid{verdict}")

@@ -81,18 +81,26 @@ def _particle_rate(model: Model, plane: int) -> float:
     return float(np.hypot(frequency, decay).max())
 
 
+def _smallest_k_perp(model: Model, plane: int) -> float:
+    """It is among the two lowest harmonics, so even the largest grid takes no time."""
+    metric, modes = model.geometry.metric, model.modes
+    binormal = modes.k_theta[:2, None] * metric.g_q[plane]
+    normal = modes.k_radial * metric.grad_r[plane] + binormal * metric.integrated_shear[plane]
+    k_perp = np.hypot(normal, binormal)
+    return float(k_perp[k_perp > 0].min(initial=np.inf))
+
+
 def _wave_rate(model: Model, plane: int) -> float:
     """The shear Alfvén wave at the longest wavelength, or its much faster electrostatic limit."""
     plasma, case = model.plasma, model.case
-    k_perp = np.where(model.modes.filtered, np.inf, model.geometry.k_perp(plane)).ravel()
-    longest = int(k_perp.argmin())
-    k_rho = abs(k_perp[longest] * plasma.rho)
+    k_rho = abs(_smallest_k_perp(model, plane) * plasma.rho)
     b = (k_rho * model.gyroaverage.gyroradius / model.geometry.metric.b[plane]) ** 2
     ring = special.i0e(b)  # ⟨J₀²⟩
     susceptibility = plasma.charge * plasma.charge_over_temperature * model.local_density[plane]
     polarisation = susceptibility @ np.where(b < 1e-6, b, 1 - ring)
     polarisation += model.local_adiabatic_response[plane]
-    polarisation += model.debye_shielding(plane)[longest]
+    electrons = plasma.electron_density / plasma.electron_temperature
+    polarisation += electrons * (k_rho * case["LAMBDA_STAR"]) ** 2
     rates = _stream_factor(model) * model.linear.on_plane(plane).streaming
     streaming = (rates**2 * model.velocity.weight).sum(axis=(1, 2))  # mean squares
     current = susceptibility * ring * streaming

@@ -39,10 +39,9 @@ def dry_run(folder: Path, threads: int | None = None) -> DryRun:
     case = Case.read(folder)
     model = Model(case)
     memory = resources.memory_needed(model, "auto", resources.choose_threads(case.grid, threads))
-    notices = case.notices
     if case.grid.n_modes * case.grid.n_theta * _BYTES_PER_MODE > resources.memory_available():
         resources.require_memory(model, "auto", 1)
-    notices += step_warnings(model)
+    notices = [*case.notices, *step_warnings(model)]
     with changing(folder), TemporaryDirectory() as scratch:
         if refreshes := has_results(folder):
             _require_same_layout(folder, case)
