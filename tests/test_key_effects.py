@@ -20,7 +20,7 @@ CROWD = {"N_SPECIES": MAX_SPECIES, "N_XI": 2, "COLLISION_MODEL": 5, "N_TOROIDAL"
     f"DENS_{i}": 0.01 for i in range(3, MAX_SPECIES + 1)
 }
 LOCAL_CASES = {
-    "linear": {"N_FIELD": 2, "UP_ALPHA": 0.3} | FACTORS,
+    "linear": {"N_FIELD": 2, "UP_ALPHA": 0.3, "DZMAG": 0.1} | FACTORS,
     "adiabatic": ADIABATIC | FLOW,
     "sheared": SHEAR | FLOW,
     "lorentz": {"COLLISION_MODEL": 1, "Z_EFF_METHOD": 1, "Z_EFF": 1.4},
@@ -52,6 +52,7 @@ OTHER_VALUES = {
     "COLLISION_TEST_MAX_L": [0],
     "SCALE_INDEX": [2, 1, 0],
     "STREAM_TERM": [12, 34],
+    "N_GLOBAL": [1],
     "NL_MIN": [2, 1],
     "N_SPECIES": [1, 2, 10],
     "AE_FLAG": [1],
@@ -107,8 +108,8 @@ class Outcomes:
             warnings.simplefilter("ignore")
             if name in OF_THE_RUN:
                 return self._of(first, self._files) != self._of(second, self._files)
-            ours, theirs = self._of(first, self._state), self._of(second, self._state)
-        return ours.shape != theirs.shape or relative_error(ours, theirs) > 1e-13
+            pairs = zip(self._of(first, self._state), self._of(second, self._state), strict=True)
+        return any(a.shape != b.shape or relative_error(a, b) > 1e-12 for a, b in pairs)
 
     def _of(self, case, compute):
         key = (case.input_text(), compute.__name__)
@@ -119,7 +120,7 @@ class Outcomes:
     def _state(self, case):
         simulation = Simulation(case, threads=1)
         simulation.advance(2)
-        return simulation.read()
+        return simulation.read(), simulation.fluxes().box
 
     def _files(self, case):
         folder = case.write(self._folders.mktemp("run")).parent

@@ -133,7 +133,7 @@ def inactive_keys(values: Values) -> dict[str, str]:
 
 
 def _idle_numerics(values: Values) -> list[_Condition]:
-    zonal_test = ["AMP", "UP_RADIAL", "NUP_RADIAL", "UP_ALPHA", "NUP_ALPHA", "NL_MIN"]
+    zonal_test = ["AMP", "UP_RADIAL", "NUP_RADIAL", "UP_ALPHA", "NUP_ALPHA"]
     return [
         (values["SILENT_FLAG"] == 1, _OUTPUT_SWITCHES, "with SILENT_FLAG=1"),
         (values["N_FIELD"] == 1, ["FIELD_PRINT_FLAG"], "with N_FIELD=1"),
@@ -142,17 +142,19 @@ def _idle_numerics(values: Values) -> list[_Condition]:
         (values["UP_RADIAL"] == 0, ["NUP_RADIAL"], "with UP_RADIAL=0"),
         (values["UP_ALPHA"] == 0, ["NUP_ALPHA"], "with UP_ALPHA=0"),
         (values["UP_THETA"] == 0, ["RES_WEIGHT_POWER"], "with UP_THETA=0"),
-        (values["N_TOROIDAL"] == 1, ["ZF_SCALE", "NU_GLOBAL"], "with N_TOROIDAL=1"),
+        (values["N_TOROIDAL"] == 1, ["ZF_SCALE", "NU_GLOBAL", "NL_MIN"], "with N_TOROIDAL=1"),
         (values["N_RADIAL"] < 3, ["NU_GLOBAL"], "with fewer than 3 radial modes"),
     ]
 
 
 def _idle_physics(values: Values) -> list[_Condition]:
     circular = values["EQUILIBRIUM_MODEL"] == 1
+    symmetric = not any(values[name] for name in _ASYMMETRY)
     feels_pressure = values["BETAE_UNIT"] * values["BETA_STAR_SCALE"] != 0
     return [
         (True, ["ZMAG"], "on the equations; it is only reported"),
         (circular, ["UDSYMMETRY_FLAG", "CONSTANT_STREAM_FLAG"], "in s-alpha geometry"),
+        (symmetric, ["UDSYMMETRY_FLAG"], "on a surface that is up-down symmetric already"),
         (values["BETAE_UNIT"] == 0, ["BETA_STAR_SCALE"], "with BETAE_UNIT=0"),
         (
             not feels_pressure and values["ROTATION_MODEL"] == 1,

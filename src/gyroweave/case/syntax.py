@@ -12,6 +12,7 @@ from gyroweave.errors import InputError
 
 MAX_FILE_BYTES = 1 << 20
 MAX_PROBLEMS = 20
+MAX_NOTICES = 40
 MAX_TITLE_LINES = 10
 # Products of a few such numbers stay inside the range of a double.
 LARGEST_REAL, SMALLEST_REAL = 1e30, 1e-100
@@ -51,6 +52,9 @@ class Remark:
     line: int | None = None
 
 
+_MORE_NOTICES = Remark("has more repeated or respelled keys, which are not listed")
+
+
 @dataclass
 class ParsedText:
     settings: dict[str, Setting] = field(default_factory=dict)
@@ -74,7 +78,10 @@ class ParsedText:
             notices.append(
                 f"{key.name} is also set on line {earlier.line}; this later value is used"
             )
-        self.notices += [Remark(message, line=line) for message in notices]
+        if len(self.notices) < MAX_NOTICES:
+            self.notices += [Remark(message, line=line) for message in notices]
+        elif notices and self.notices[-1] != _MORE_NOTICES:
+            self.notices.append(_MORE_NOTICES)
         self.settings[key.name] = setting
 
 

@@ -1,5 +1,8 @@
 """`cgyro -e`: from its ranks and threads to `gyroweave run`."""
 
+import os
+import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec

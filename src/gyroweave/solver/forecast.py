@@ -7,7 +7,7 @@ from gyroweave.backends.protocol import DeviceBackend
 from gyroweave.errors import InputError
 from gyroweave.model import Model
 from gyroweave.solver import resources
-from gyroweave.solver.schedule import states_needed
+from gyroweave.solver.adaptive import states_needed
 from gyroweave.solver.traffic import plan_layout, traffic_counter
 
 MAX_RANKS = 65536
