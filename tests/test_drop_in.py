@@ -16,9 +16,8 @@ from gyroweave.cli.cgyro_flags import parse_flags
 from gyroweave.storage.files import exclusive_use
 
 # What MITIM collects after `cgyro -t`.
-AFTER_A_TEST = {"input.cgyro.gen"} | {
-    f"out.cgyro.{name}" for name in ["equilibrium", "info", "mpi", "egrid", "grids", "memory", "rotation"]
-}
+COLLECTED = ("equilibrium", "info", "mpi", "egrid", "grids", "memory", "rotation")
+AFTER_A_TEST = {"input.cgyro.gen", *(f"out.cgyro.{name}" for name in COLLECTED)}
 
 
 @pytest.fixture
@@ -226,7 +225,7 @@ def test_the_shim_runs_a_case_on_two_ranks_and_replaces_no_other_cgyro(cgyro, tm
     folder = write_input(tmp_path / "a case")
     subprocess.run([shim, "-e", "a case", "-n", "2"], check=True, timeout=300)
     assert verdicts(folder) == ["EXIT: (CGYRO) Linear terminated at max time"]
-    assert len((folder / "out.cgyro.hosts").read_text().splitlines()) == 2
+    assert summary(folder)["ranks"] == 2
 
     shim.write_text("#!/bin/bash\n# CGYRO's own\n")
     assert cgyro("--install-shim", shim.parent)[0] == 2

@@ -120,7 +120,7 @@ class Outcomes:
     def _state(self, case):
         simulation = Simulation(case, threads=1)
         simulation.advance(2)
-        return simulation.read(), simulation.fluxes().box
+        return simulation.read(), simulation.fluxes().mean
 
     def _files(self, case):
         folder = case.write(self._folders.mktemp("run")).parent
