@@ -28,6 +28,7 @@ MARK = "gyroweave-survey"  # starts our lines, among whatever else a launcher pr
 MORE, END = "+", "."
 LINE_CHARACTERS = 3000  # launchers mangle longer lines, and choke on much unread input
 _ORDER, _REPORT, _FIRST_DATA_TAG, _TAGS = 1, 2, 16, 32000
+_REPORT_BYTES = 6000
 _IDLE_NAP = 4e-3
 _HEARTBEAT_SECONDS = 15
 _FORSAKEN_SECONDS = 180
@@ -102,7 +103,7 @@ class Lead:
         self.tidy = True  # no message is left on its way, so MPI can be closed in order
         self._step, self._heartbeat = 0, time.monotonic()
         self._sending: list[MPI.Request] = []
-        self._listen()
+        self._listening: dict[int, tuple[MPI.Request, bytearray]] = {}
         self.greetings = {0: _greeting(nic)}
         self.greetings |= self._collect(set(range(1, world.size)), patience(seconds, world.size))
         self.silent = set(range(world.size)) - self.greetings.keys()
@@ -111,21 +112,27 @@ class Lead:
         library = mpi.library()
         return {"mpi": library.name, "library": library.path}
 
-    def _listen(self) -> None:
-        self._buffer, self._status = bytearray(1 << 14), mpi.load().Status()
-        self._listening = self.world.Irecv(self._buffer, mpi.load().ANY_SOURCE, _REPORT)
+    def _listen(self, rank: int) -> None:
+        """To each rank by name: MPICH 5 on UCX loses messages that a wildcard should match."""
+        buffer = bytearray(_REPORT_BYTES)
+        self._listening[rank] = (self.world.Irecv(buffer, rank, _REPORT), buffer)
 
     def _collect(self, awaited: set[int], seconds: float) -> dict[int, Report]:
         deadline = time.monotonic() + seconds
         reports: dict[int, Report] = {}
-        while len(reports) < len(awaited) and time.monotonic() < deadline:
-            if not self._listening.Test(self._status):
-                time.sleep(_IDLE_NAP / 2)
-                continue
-            report, rank = _parse(self._buffer), self._status.source
-            if report["step"] == self._step and rank in awaited:
-                reports[rank] = report
-            self._listen()
+        while waiting := list(awaited - reports.keys()):
+            for rank in set(waiting) - self._listening.keys():
+                self._listen(rank)
+            requests = [self._listening[rank][0] for rank in waiting]
+            arrived = self.transfers.library.Request.Testsome(requests)
+            for index in arrived or ():
+                report = _parse(self._listening.pop(waiting[index])[1])
+                if report["step"] == self._step:
+                    reports[waiting[index]] = report
+            if not arrived:
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(_IDLE_NAP)
         return reports
 
     def _tell(self, rank: int, order: Order) -> None:
@@ -166,8 +173,7 @@ class Lead:
             return False
         for rank in self._others():
             self._tell(rank, {"do": "stop"})
-        self._listening.Cancel()
-        return self.transfers.wait([*self._sending, self._listening], time.monotonic() + 10)
+        return self.transfers.wait(self._sending, time.monotonic() + 10)
 
 
 def lines_of(message: object) -> list[str]:

@@ -11,7 +11,7 @@ from gyroweave.fabric.survey import parts
 from gyroweave.fabric.survey.crowding import Crowded, crowded_parts
 from gyroweave.fabric.survey.culprits import Culprit, Explanation, explain, explained, loses_packets
 from gyroweave.fabric.survey.evidence import Evidence, Retest, slow_loopbacks
-from gyroweave.fabric.survey.hostlist import compress
+from gyroweave.fabric.survey.hostlist import compress, natural_order
 from gyroweave.fabric.survey.inference import ORIGIN
 from gyroweave.fabric.survey.parts import Kind
 from gyroweave.fabric.survey.record import Limits, Preflight, Survey
@@ -102,7 +102,7 @@ def diagnose(survey: Survey, limits: Limits | None = None) -> Verdict:
         *_path_faults(evidence, found),
         *(_crowded_fault(evidence.topology, one) for one in crowded_parts(evidence, found)),
     ]
-    faults.sort(key=lambda fault: KINDS.index(fault.kind))
+    faults.sort(key=lambda fault: (KINDS.index(fault.kind), natural_order(fault.where.split()[0])))
     unmeasured = _unmeasured(evidence)
     failed = {host for fault in faults if fault.kind != "oversubscribed" for host in fault.hosts}
     failed |= set(survey.topology.hosts if survey.interrupted else unmeasured)

@@ -1,9 +1,9 @@
 """A verdict as lines for people, and as files for launchers and schedulers."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gyroweave.fabric.sizes import format_size
 from gyroweave.fabric.survey.diagnosis import Verdict
 from gyroweave.fabric.survey.hostlist import compress, is_plain
 from gyroweave.fabric.survey.record import Survey
@@ -40,21 +40,20 @@ def method_lines(survey: Survey, verdict: Verdict) -> Iterator[str]:
     if topology.wiring.attached:
         yield f"Switches: {topology.wiring.origin}."
     source = "the reference" if verdict.limits.reference else "the peers"
-    rates = (
-        f"{format_rate(rate)}{f' on {nic}' if nic else ''}"
-        for nic, rate in zip(topology.nics, verdict.expected, strict=True)
-    )
     yield (
-        f"Expected, from {source}: {', '.join(rates)}; "
+        f"Expected, from {source}: {_by_nic(zip(topology.nics, verdict.expected, strict=True))}; "
         f"slow is below {verdict.limits.threshold:.0%} of that."
     )
-    for test in verdict.preflights:
-        if not test.failure:
-            yield (
-                f"All-to-all among {test.hosts:,} hosts{f' on {test.nic}' if test.nic else ''}, "
-                f"{format_size(test.size_bytes)} to each: "
-                f"{format_rate(test.bytes_per_second)} from each host."
-            )
+    if done := [test for test in verdict.preflights if not test.failure]:
+        rates = _by_nic((test.nic, test.bytes_per_second) for test in done)
+        yield f"In an all-to-all among {done[0].hosts:,} hosts, each sent {rates}."
+
+
+def _by_nic(rates: Iterable[tuple[str, float]]) -> str:
+    alike = defaultdict(list)
+    for nic, rate in rates:
+        alike[format_rate(rate)].append(nic)
+    return ", ".join(f"{rate} on {compress(on)}" if on[0] else rate for rate, on in alike.items())
 
 
 def note_lines(survey: Survey, verdict: Verdict) -> Iterator[str]:
