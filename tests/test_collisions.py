@@ -136,6 +136,20 @@ def test_a_block_of_planes_collides_like_the_whole(variant):
     assert_close(result[0], expected[1], 1e-11)
 
 
+@pytest.mark.parametrize("keys", [{"COLLISION_MODEL": 5}, {"COLLISION_MODEL": 1, **SONIC}])
+def test_explicit_trapping_replaces_the_implicit_one(keys):
+    """With COLLISION_MODEL=5, CGYRO applies both."""
+
+    def state(**more):
+        simulation = Simulation(small_case(keys, more, MASS_2=0.1), threads=1)
+        simulation.advance(10)
+        return simulation.read()
+
+    implicit = state()
+    effect = np.abs(implicit - state(SCALE_INDEX=1, SCALE_TRAP=2)).max()
+    assert np.abs(state(EXPLICIT_TRAP_FLAG=1) - implicit).max() < 0.2 * effect
+
+
 def conserved_quantities(model):
     """Rows that sum H to each density, the total momentum and the total energy."""
     plasma, velocity = model.plasma, model.velocity

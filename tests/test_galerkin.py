@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from profile_support import profile_case
 from scipy import interpolate, special
 from support import ADIABATIC, CARBON, assert_close, small_case
 
@@ -101,6 +102,18 @@ def test_a_trace_impurity_collides_at_a_rate_that_its_own_density_does_not_set(k
     assert_close(*blocks, 1e-6)
 
 
+@MODELS
+def test_the_scale_of_the_collision_frequency_reaches_it(kind, tmp_path):
+    """In CGYRO it does not."""
+    case = profile_case(tmp_path, **GRID, COLLISION_MODEL=kind, N_SPECIES=2)
+    whole, half = (
+        dense_matrices(CollisionOperator(Model(case.replace(NU_EE_SCALE=scale))).on_plane(1), 0)[0]
+        for scale in (1, 0.5)
+    )
+    assert whole.any()
+    assert_close(half, whole / 2, 1e-14)
+
+
 def test_the_sum_over_harmonics_tends_to_the_closed_form_of_classical_diffusion():
     keys = {"COLLISION_FIELD_MAX_L": -1, "KY": 0.7, **ADIABATIC}
     _, closed = collisions(6, keys)
@@ -162,17 +175,17 @@ def test_only_a_part_of_full_rank_needs_matrices(keys, dense):
 
 
 def test_the_memory_is_known_before_anything_is_built():
-    model = Model(small_case(GRID, COLLISION_MODEL=6, N_XI=8, N_RADIAL=2, KY=0.05))
+    model = Model(small_case(GRID, ADIABATIC, COLLISION_MODEL=6, N_XI=8, N_RADIAL=2))
     tracemalloc.start()
     operator = CollisionOperator(model)
     promised = operator.table_bytes + 2 * operator.bytes_per_point
     before = tracemalloc.get_traced_memory()[0]
     propagator = DensePropagator(operator.on_plane(0))
-    held = tracemalloc.get_traced_memory()[0] - before
+    peak = tracemalloc.get_traced_memory()[1] - before
     tracemalloc.stop()
     assert propagator.matrices.nbytes == 2 * operator.bytes_per_point
-    assert before < promised / 2
-    assert held == pytest.approx(promised, rel=0.3)
+    assert before < promised / 10
+    assert promised / 3 < peak < promised
 
 
 @pytest.mark.parametrize(("kind", "ky"), [(6, 10), (7, 100)])

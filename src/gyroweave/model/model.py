@@ -60,7 +60,7 @@ class Model:
     def local_adiabatic_response(self) -> Real:
         """(θ): `adiabatic_response` with the local density of the electrons."""
         ratio = self.geometry.background.electron_density / self.plasma.electron_density
-        return self.adiabatic_response * ratio
+        return np.asarray(self.adiabatic_response * ratio)
 
     def debye_shielding(self, plane: int) -> Real:
         """(mode): k⊥² λ_D² n_e/T_e."""

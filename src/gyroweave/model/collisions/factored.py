@@ -52,7 +52,7 @@ class FactoredPropagator:
                 change[:, columns] = 2 * _joined(self._resolve(chunk, parts) - parts)
                 continue
             if amplitudes is None:
-                found = self._moments(chunk, parts) @ self.closure[chunk].swapaxes(1, 2)
+                found: Real = self._moments(chunk, parts) @ self.closure[chunk].swapaxes(1, 2)
             else:
                 found = _split(amplitudes[:, columns])
             change[:, columns] = _joined(self._step(chunk, parts, found)[0])

@@ -11,7 +11,7 @@ The last two are tabulated at Chebyshev points in s, and interpolated to roundin
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import product
 from threading import Lock
 
@@ -25,9 +25,10 @@ from gyroweave.model.collisions.rates import LANDAU
 from gyroweave.model.collisions.species import Product
 from gyroweave.model.model import Model
 
-# The largest Bessel arguments. Set-up takes minutes at these, and grows as a high power of them.
+# The largest Bessel arguments. The time of the set-up grows as a high power of them.
 MAX_REACH_OF_SUM, MAX_REACH_OF_RESTORING = 200, 2000
 
+_WORKSPACE_SQUARES = 100  # matrices of the size of a speed basis, in the quadratures
 _RESTORED_HARMONICS = ((0, 0), (1, 0), (1, 1))  # (L, m)
 
 
@@ -61,7 +62,7 @@ class GalerkinCollisions:
         self._summed_test_orders = 0 if self._closed_form else test
         self._summed_field_orders = field if is_landau else 0
         self._restored = [h for h in _RESTORED_HARMONICS if h[0] < field and not is_landau]
-        self._pairs = list(product(range(grid.n_species), repeat=2))
+        self._pairs = list(product(range(grid.n_species), range(grid.n_species)))
         self._summed_pairs = [pair for pair in self._pairs if self._summed_orders(*pair)]
         # For each restoring amplitude: who receives it, who feeds it, and if it has a factor s.
         terms = [(a, b, m) for a, b in self._pairs for _, m in self._restored]
@@ -81,9 +82,15 @@ class GalerkinCollisions:
 
     @property
     def table_bytes(self) -> int:
+        """The tables, and the most that making them takes besides."""
+        if not self._summed_pairs and not self._restored:
+            return 0
+        n_xi, widest = self._model.grid.n_xi, int(self._reach.argmax())
+        nodes, orders = self._basis_size(widest), self._orders(widest, widest)
+        workspace = nodes * (2 * orders**2 * n_xi + _WORKSPACE_SQUARES * nodes)
         summed = sum(self._points(a, b) for a, b in self._summed_pairs) * self._size
         restoring = 2 * self.donor.size * self._restoring_points if self._restored else 0
-        return 8 * self._size * (summed + restoring)
+        return 8 * (self._size * (summed + restoring) + workspace)
 
     def test_particles(self, species: int) -> tuple[Product, ...]:
         """The part that has a closed form, for one species."""
@@ -92,8 +99,8 @@ class GalerkinCollisions:
         velocity, n_xi = self._model.velocity, self._model.grid.n_xi
         basis = landau.SpeedBasis(velocity.speed.size, velocity.top_speed)
         to_grid, from_grid = self._speed_maps(basis)
-        parts = [vars(part).values() for part in self._scattering(basis, species)]
-        total = np.tensordot(self._rate[species], [list(part) for part in parts], 1)
+        parts = np.array([astuple(part) for part in self._scattering(basis, species)])
+        total = np.tensordot(self._rate[species], parts, 1)
         speed, deflection, transverse, parallel = to_grid @ total @ from_grid
 
         xi, weight = landau.gauss_rule(n_xi + 1)
@@ -141,6 +148,11 @@ class GalerkinCollisions:
     def _summed_orders(self, a: int, b: int) -> float:
         return max(self._summed_field_orders, self._summed_test_orders if a == b else 0)
 
+    def _orders(self, a: int, b: int, fraction: float = 1.0) -> int:
+        """How many the sum needs, at a fraction of the largest wavenumber."""
+        needed = self._model.grid.n_xi + terms_needed(*(fraction * self._reach[[a, b]]))
+        return int(min(needed, self._summed_orders(a, b)))
+
     def _points(self, a: int, b: int) -> int:
         """A product of Bessel functions oscillates as fast as one of the sum of their arguments."""
         return terms_needed(self._reach[a] + self._reach[b]) // 2 + 2
@@ -172,11 +184,12 @@ class GalerkinCollisions:
     def _scattering(self, basis: landau.SpeedBasis, a: int) -> list[landau.Scattering]:
         return [landau.scattering(basis, self._pair(a, b)) for b in range(len(self._rate))]
 
+    def _basis_size(self, species: int) -> int:
+        """Enough for a polynomial of the grid times any of the Bessel functions."""
+        return self._model.grid.n_energy + terms_needed(self._reach[species] / 2) + 1
+
     def _basis(self, species: int) -> landau.SpeedBasis:
-        """Fine enough for a polynomial of the grid times any of the Bessel functions."""
-        velocity = self._model.velocity
-        size = velocity.speed.size + terms_needed(self._reach[species] / 2) + 1
-        return landau.SpeedBasis(size, velocity.top_speed)
+        return landau.SpeedBasis(self._basis_size(species), self._model.velocity.top_speed)
 
     def _speed_maps(self, basis: landau.SpeedBasis) -> tuple[Real, Real]:
         """From averages with the basis to values on the grid, and from those to its nodes."""
@@ -201,11 +214,7 @@ class GalerkinCollisions:
     def _summed_block(self, a: int, b: int) -> Real:
         """(point, energy · pitch, energy · pitch)."""
         n_xi, reach = self._model.grid.n_xi, self._reach[[a, b]]
-
-        def orders_at(fraction: float) -> int:
-            return int(min(n_xi + terms_needed(*(fraction * reach)), self._summed_orders(a, b)))
-
-        own, other, orders = self._basis(a), self._basis(b), orders_at(1)
+        own, other, orders = self._basis(a), self._basis(b), self._orders(a, b)
         operator = np.zeros((orders, own.size, other.size))
         if count := int(min(orders, self._summed_field_orders)):
             response = landau.field_response(own, other, self._pair(a, b), count)
@@ -221,14 +230,14 @@ class GalerkinCollisions:
         wavenumbers = self._wavenumbers(self._points(a, b))
         block = np.zeros((wavenumbers.size, len(to_speed), n_xi, len(to_speed), n_xi))
         for k, matrix in zip(wavenumbers, block, strict=True):
-            kept = orders_at(k / self._largest_wavenumber)
+            kept = self._orders(a, b, k / self._largest_wavenumber)
             tests = rings.of_parity(kept, k * self._gyration[a] * own.nodes)
             trials = tests if a == b else rings.of_parity(kept, k * self._gyration[b] * other.nodes)
             for parity in (0, 1):  # collisions keep the parity in ξ
                 weak = _sum_of_harmonics(operator[:kept], tests[parity], trials[parity])
                 on_grid = np.tensordot(np.tensordot(to_speed, weak, 1), from_speed, (2, 0))
-                part = np.moveaxis(on_grid, -1, 2) @ from_pitch[parity::2]
-                matrix += np.einsum("lj,kjqr->klqr", to_pitch[:, parity::2], part)
+                by_degree = np.moveaxis(on_grid, -1, 2) @ from_pitch[parity::2]
+                matrix += np.einsum("lj,kjqr->klqr", to_pitch[:, parity::2], by_degree)
         return block.reshape(-1, self._size, self._size)
 
     def _restoring_vectors(self) -> tuple[Real, Real]:
