@@ -7,7 +7,11 @@ from gyroweave.errors import GyroweaveError, InputError, RunError
 from gyroweave.version import __version__
 
 if TYPE_CHECKING:
+    from gyroweave.analysis.loading import load
+    from gyroweave.analysis.reporting import report
+    from gyroweave.analysis.scans.api import check_resolution, scan
     from gyroweave.case import Case
+    from gyroweave.solver.eigenmodes.search import modes
     from gyroweave.solver.ranks import on_ranks
     from gyroweave.solver.runner import run
     from gyroweave.solver.simulation import Simulation
@@ -19,16 +23,26 @@ __all__ = [
     "RunError",
     "Simulation",
     "__version__",
+    "check_resolution",
+    "load",
+    "modes",
     "on_ranks",
+    "report",
     "run",
+    "scan",
 ]
 
 # Loaded on first use, so that `gyroweave --help` does not wait for NumPy and SciPy.
 _MODULE_OF = {
     "Case": "gyroweave.case",
     "Simulation": "gyroweave.solver.simulation",
+    "check_resolution": "gyroweave.analysis.scans.api",
+    "load": "gyroweave.analysis.loading",
+    "modes": "gyroweave.solver.eigenmodes.search",
     "on_ranks": "gyroweave.solver.ranks",
+    "report": "gyroweave.analysis.reporting",
     "run": "gyroweave.solver.runner",
+    "scan": "gyroweave.analysis.scans.api",
 }
 
 
