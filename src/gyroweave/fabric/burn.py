@@ -217,7 +217,7 @@ class Burn:
                     results.append(replace(work(), device=device))
                     if isinstance(memory, GpuMemory):
                         results[-1] = replace(results[-1], celsius=_temperature(memory.bus_id))
-        except (RuntimeError, MemoryError) as error:
+        except (RuntimeError, MemoryError, ImportError, OSError) as error:  # CuPy loads lazily
             self._faults.append(f"{device}: {str(error) or 'the memory ran out'}")
         return results
 

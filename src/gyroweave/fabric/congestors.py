@@ -89,7 +89,6 @@ class Load:
         for kind, loop in self._loops.items():
             batch, began = self._batches[kind], time.perf_counter()
             loop.run(batch, self._comm)
-            self._comm.Barrier()
             spent, stopping = largest(self._comm, time.perf_counter() - began, stop())
             self._seconds += spent
             self._batches[kind] = max(1, min(8 * batch, round(batch * _BATCH_SECONDS / spent)))

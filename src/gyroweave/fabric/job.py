@@ -35,6 +35,7 @@ class Job:
         self.limit = limit
         self.host = socket.gethostname()
         with self.step("starting MPI"):
+            mpi.load("single")  # as OSU does: at any other level Open MPI takes locks
             self.world = mpi.world()
             self._failures = self.world.Dup()
             shared: Any = self.world.Split_type(mpi.load().COMM_TYPE_SHARED, self.world.rank)

@@ -79,8 +79,8 @@ def launched_rank(environment: Mapping[str, str] = os.environ) -> int:
 
 
 @cache
-def load() -> ModuleType:
-    """`mpi4py.MPI`, initialised. Only the thread that calls this first may use it."""
+def load(thread_level: str = "funneled") -> ModuleType:
+    """`mpi4py.MPI`, initialised. The first call decides the level of thread support."""
     try:
         import mpi4py
     except ImportError as error:
@@ -89,8 +89,7 @@ def load() -> ModuleType:
             "the site's MPI, and 'gyroweave[mpich]' brings one"
         ) from error
     if "mpi4py.MPI" not in sys.modules:
-        # mpi4py's default, "multiple", takes a lock in every call.
-        mpi4py.rc.thread_level = "funneled"
+        mpi4py.rc.thread_level = thread_level  # its default, "multiple", is the slowest
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError, RuntimeWarning) as error:

@@ -1,0 +1,113 @@
+"""Runs `gyroweave fabric bench` beside the OSU micro-benchmarks, on two bound ranks of one machine.
+
+    python benchmarks/compare_with_osu.py openmpi DIR
+
+DIR holds osu_latency, osu_bw and osu_mbw_mr, built for that MPI (openmpi or mpich). Both programs
+run the same sizes and iteration counts in short batches, taking turns. Each batch gives a mean, and
+the best batches are compared. The exit status is 1 if a ratio lies outside its allowance.
+"""
+
+import argparse
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from gyroweave.fabric.logs import read_run
+from gyroweave.fabric.results import Result
+from gyroweave.fabric.sizes import format_size
+from gyroweave.fabric.tables import format_metric
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from testbed import GYROWEAVE, Mpi, find_mpi
+
+
+@dataclass(frozen=True)
+class Comparison:
+    test: str
+    program: str
+    metric: str
+    sizes: str
+    warmup: int
+    iterations: int
+    allowance: float
+
+
+COMPARISONS = (
+    Comparison("latency", "osu_latency", "seconds", "1:65536", 200, 2000, 0.10),
+    Comparison("bandwidth", "osu_bw", "bytes_per_second", "65536:4194304", 2, 5, 0.05),
+    Comparison("multi-bandwidth", "osu_mbw_mr", "messages_per_second", "1:64", 50, 500, 0.15),
+)
+
+
+def run_batch(using: Mpi, command: list[str]) -> list[Result]:
+    root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    with tempfile.NamedTemporaryFile() as log:
+        subprocess.run(
+            [using.launcher, "--bind-to", "core", "-n", "2", *command],
+            env=using.environment(root),
+            stdout=log,
+            check=True,
+            timeout=600,
+        )
+        run = read_run(Path(log.name))
+    if problems := run.problems():
+        raise SystemExit(problems[0])
+    return run.results
+
+
+def compare(using: Mpi, folder: Path, what: Comparison, seconds: float) -> bool:
+    warmup, iterations = str(what.warmup), str(what.iterations)
+    commands = {
+        "OSU": [os.fspath(folder / what.program), "-m", what.sizes, "-x", warmup, "-i", iterations],
+        "gyroweave": [
+            *(*GYROWEAVE, "fabric", "bench", what.test, "--json", "--sizes", what.sizes),
+            *("--warmup", warmup, "--iterations", iterations),
+        ],
+    }
+    seen: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    end, rounds = time.monotonic() + seconds, 0
+    while rounds == 0 or time.monotonic() < end:
+        rounds += 1
+        for name in sorted(commands, reverse=rounds % 2 == 0):
+            for result in run_batch(using, commands[name]):
+                seen[result.size_bytes][name].append(getattr(result, what.metric))
+
+    print(f"\n{what.test} against {what.program}, best of {rounds}")
+    print(f"{'size':>8}{'OSU':>14}{'gyroweave':>14}{'ratio':>8}")
+    best, ratios = min if what.metric == "seconds" else max, []
+    for size, values in seen.items():
+        theirs, ours = best(values["OSU"]), best(values["gyroweave"])
+        ratios.append(ours / theirs)
+        cells = "".join(f"{format_metric(what.metric, value):>14}" for value in (theirs, ours))
+        print(f"{format_size(size):>8}{cells}{ratios[-1]:8.3f}")
+    inside = sum(abs(ratio - 1) <= what.allowance for ratio in ratios)
+    print(
+        f"ratios {min(ratios):.3f} to {max(ratios):.3f}, geometric mean "
+        f"{math.prod(ratios) ** (1 / len(ratios)):.3f}; "
+        f"{inside} of {len(ratios)} sizes within {what.allowance:.0%}"
+    )
+    return inside == len(ratios)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("family", choices=("openmpi", "mpich"))
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument("--seconds", type=float, default=20, help="for each comparison")
+    parser.add_argument("--only", choices=[what.test for what in COMPARISONS])
+    given = parser.parse_args()
+    using = find_mpi(given.family)
+    print(using.library.name)
+    chosen = [what for what in COMPARISONS if given.only in (None, what.test)]
+    verdicts = [compare(using, given.folder.resolve(), what, given.seconds) for what in chosen]
+    sys.exit(0 if all(verdicts) else 1)
+
+
+if __name__ == "__main__":
+    main()
