@@ -4,8 +4,8 @@
 
 "GPU" memory is the host's, and NCCL's calls go through MPI. This tests our use of pointers,
 counts and devices; it says nothing about hardware. The settings are gpus=N, aware (MPI is taken to
-accept GPU memory), broken=INDEX (that GPU's products raise an error) and damage=CALL+CALL (those calls
-of MPI move one element too few).
+accept GPU memory), broken=INDEX (that GPU's products raise an error) and damage=CALL+CALL
+(those calls of MPI move one element too few).
 """
 
 import sys

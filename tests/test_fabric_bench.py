@@ -50,7 +50,7 @@ def test_every_test_runs_and_delivers_its_payload(family, ranks, options):
     moved = {
         r["test"]: r["bytes_per_second"] * r["seconds"] / r["size_bytes"]
         for r in run["results"]
-        if r.get("bytes_per_second")
+        if "bandwidth" in r["test"] and r["size_bytes"]
     }
     expected = {"bandwidth": 1, "two-way-bandwidth": 2, "multi-bandwidth": group // 2}
     assert {name: moved[name] for name in expected} == pytest.approx(expected)

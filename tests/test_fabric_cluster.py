@@ -1,4 +1,4 @@
-"""The benchmarks on hosts with links of a known rate. The links are slow, so the CPU is no limit."""
+"""The benchmarks on hosts with links of a known rate. Slow links make the CPU no limit."""
 
 import json
 import time

@@ -3,20 +3,20 @@
 import json
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from browser import needs_browser, open_page
 from fabric_support import alone
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import REFERENCE
 
 from gyroweave.errors import InputError
 from gyroweave.fabric.logs import read_run
 from gyroweave.fabric.references import bundled_references, load_reference
 from gyroweave.fabric.results import PROBABILITIES, Result, Run
 
-PUBLIC = Path(__file__).parents[2] / "shared/reference/fabric"
+PUBLIC = REFERENCE / "fabric"
 US, MIB = 1e-6, 2**20
 
 # For each public log: how many results it has, and some of their values as the log prints them.

@@ -9,6 +9,7 @@ from gyroweave.fabric.results import Result
 
 _NAMES = {"pingpong": "latency", "multi-pingpong": "multi-latency", "bcast": "broadcast"}
 _TITLE = re.compile(r"#\s+Intel ?\(R\) MPI Benchmarks?(?: Suite)? V?(\d[^,]*)")
+_END = re.compile(r"# All processes entering|# OSU|# nThread|#bytes\s+#iterations")
 _RANKS = re.compile(r"# (?:#processes = |\( (\d{1,9}) groups? of +)(\d{1,9})\b")
 
 
@@ -21,7 +22,7 @@ def read(log: Log) -> None:
         elif found := re.fullmatch(r"# Benchmarking (\S+)", line):
             log.written_by(f"Intel MPI Benchmarks {version}")
             section, columns = Result(_NAMES.get(slug(found[1]), slug(found[1])), 0), []
-        elif section is None or line.startswith(("# All processes entering", "# OSU")):
+        elif section is None or _END.match(line):
             section = None
         elif found := _RANKS.match(line):
             section = replace(section, groups=log.count(found[1]), ranks=int(found[2]))

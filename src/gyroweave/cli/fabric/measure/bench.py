@@ -81,7 +81,7 @@ def bench(
     if not tests:
         _list_tests(as_json)
         return
-    with shared.speaking_as_one(time_limit) as ranks:
+    with shared.speaking_as_one(time_limit, as_json) as ranks:
         require_choice("--format", layout, ("table", "osu", "json"))
         chosen, declared = choose(tests), context.parse_declared(settings or ())
         options = Options(

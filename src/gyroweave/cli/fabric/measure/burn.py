@@ -54,7 +54,7 @@ def burn(
     from gyroweave.fabric.results import OUR_NAME, Run
     from gyroweave.fabric.tables import tabulate
 
-    with shared.speaking_as_one(time_limit) as ranks:
+    with shared.speaking_as_one(time_limit, as_json) as ranks:
         options = Options(seconds, device, precision, matrix_size, fill, gpus, inject_error)
         expected = shared.reference_named(reference, tolerance)
         job = ranks.start(out, reference) if mpi.one_of_several() else None

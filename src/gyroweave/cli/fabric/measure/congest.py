@@ -68,7 +68,7 @@ def congest(
     from gyroweave.fabric.sizes import parse_size
     from gyroweave.fabric.tables import tabulate
 
-    with shared.speaking_as_one(time_limit) as ranks:
+    with shared.speaking_as_one(time_limit, as_json) as ranks:
         options = Options(
             seconds=seconds,
             split=split,

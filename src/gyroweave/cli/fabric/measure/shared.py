@@ -102,13 +102,15 @@ def require_writable(out: Path | None, inputs: Sequence[Path] = ()) -> None:
 class Ranks:
     """The job of a command, once it has been started."""
 
-    def __init__(self, limit: float) -> None:
-        self._limit = limit
+    def __init__(self, limit: float, as_json: bool) -> None:
+        self._limit, self._as_json = limit, as_json
         self.job: Job | None = None
 
     def start(self, out: Path | None = None, reference: str | None = None) -> Job:
         from gyroweave.fabric.job import Job
 
+        if self._as_json:
+            _reserve_stdout()
         self.job = job = Job(self._limit)
         problem = None
         with job.step("checking the output file"):
@@ -125,14 +127,21 @@ class Ranks:
         return self.job is None or self.job.world.rank == 0
 
 
+def _reserve_stdout() -> None:
+    """Send to standard error what C libraries print, such as UCX's warnings and NCCL's log."""
+    if sys.stdout is not None and sys.stdout is sys.__stdout__:
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
+
+
 @contextmanager
-def speaking_as_one(limit: float) -> Iterator[Ranks]:
+def speaking_as_one(limit: float, as_json: bool) -> Iterator[Ranks]:
     """Reports once an error that all ranks have. One of only some ranks ends the whole job."""
     from gyroweave.fabric import mpi
     from gyroweave.fabric.job import require_positive
 
     require_positive("--time-limit", limit)
-    ranks, status = Ranks(limit), 0
+    ranks, status = Ranks(limit, as_json), 0
     try:
         yield ranks
     except typer.Exit as verdict:
