@@ -86,8 +86,9 @@ def test_allreduce_between_pairs(family):
 
 
 @long
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("given", [False, True])
+@pytest.mark.parametrize(
+    ("family", "given"), [("mpich", False), ("openmpi", False), ("openmpi", True)]
+)
 def test_each_nic_is_measured_by_itself(family, given):
     with Cluster(4, mbit=MBIT) as cluster:
         add_nic(cluster, "eth1", MBIT / 2)

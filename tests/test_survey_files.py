@@ -209,7 +209,9 @@ def test_names_stay_text_in_lists_and_on_the_terminal(tmp_path, hostile):
     assert echoed == "--exclude=n2\n"
 
 
-@pytest.mark.parametrize("browser", [False, pytest.param(True, marks=[needs_browser, pytest.mark.long])])
+@pytest.mark.parametrize(
+    "browser", [False, pytest.param(True, marks=[needs_browser, pytest.mark.long])]
+)
 def test_names_stay_text_in_the_page(tmp_path, hostile, browser):
     page = Page("report")
     add_survey(page, hostile)

@@ -16,6 +16,7 @@ from gyroweave.fabric.survey.nics import ALL
 from gyroweave.fabric.survey.transfers import Order, Report
 
 _LAUNCHES = 6
+_NO_MESSAGES = "it starts a process, but its MPI messages do not arrive"
 _UNEXPLAINED_RESTARTS = 30
 _SECONDS_PER_HOST = 0.02  # what a launcher may need for each
 
@@ -75,7 +76,10 @@ class LaunchedRanks(Ranks):
 
         hosts = [host for host in self.hosts if host not in self._dead]
         self._progress(f"a probe of {len(hosts):,} hosts")
-        self._dead |= _not_all(hosts, failing_hosts(hosts, check))
+        failing = failing_hosts(hosts, check)
+        if len(failing) == len(hosts):
+            raise RunError(f"no process starts on any of {compress(hosts)}: {failing[hosts[0]]}")
+        self._dead |= failing
 
     def _limit(self, hosts: Sequence[str], steps: int) -> float:
         return steps * self._seconds + _SECONDS_PER_HOST * len(hosts)
@@ -102,10 +106,30 @@ class LaunchedRanks(Ranks):
         ]
         job = self._launcher.start(hosts, command)
         try:
-            return job, job.hear(self._limit(hosts, 6))
+            return job, job.hear(self._limit(hosts, 4))
         except SilenceError:
             job.kill()
             raise
+
+    def _without_mpi(self, hosts: Sequence[str], nic: str) -> dict[str, str]:
+        """MPI may start on a host alone though its NIC is dead, so each starts with a sound one."""
+
+        def check(part: Sequence[str]) -> None:
+            job, hello = self._greet(part, nic)
+            job.kill()
+            if len(hello["greetings"]) < len(part):
+                raise SilenceError(_NO_MESSAGES)
+
+        for first in range(0, min(2 * len(hosts), 8), 2):
+            pair = list(dict.fromkeys(hosts[k % len(hosts)] for k in (first, first + 1)))
+            try:
+                check(pair)
+            except SilenceError as error:
+                reason = str(error)
+            else:
+                others = [host for host in hosts if host not in pair]
+                return failing_hosts(others, lambda part: check([pair[0], *part]))
+        raise RunError(f"MPI does not start on {compress(hosts)}{nic and f' with {nic}'}: {reason}")
 
     def _start_rail(self, rail: int) -> None:
         nic, rails = self.nics[rail], len(self.nics)
@@ -114,6 +138,8 @@ class LaunchedRanks(Ranks):
         trouble = ""
         for attempt in range(_LAUNCHES):
             hosts = [host for host, port in port_of.items() if port not in self.unreachable]
+            if not hosts:
+                raise RunError(f"no host is left on which {nic or 'MPI'} works")
             # Rank 0 moves on each time, in case it is the one that nobody can reach.
             turn = attempt % len(hosts)
             hosts = hosts[turn:] + hosts[:turn]
@@ -121,8 +147,8 @@ class LaunchedRanks(Ranks):
             try:
                 job, hello = self._greet(hosts, nic)
             except SilenceError as error:
-                failing = failing_hosts(hosts, lambda part: self._greet(part, nic)[0].kill())
-                self._lose(rail, _not_all(hosts, failing))
+                failing = self._without_mpi(hosts, nic)
+                self._lose(rail, failing)
                 if trouble and not failing:
                     raise RunError(f"MPI starts on each host, but not on all: {error}") from None
                 trouble = "" if failing else str(error)
@@ -135,8 +161,7 @@ class LaunchedRanks(Ranks):
                 self._rails[rail] = _Rail(job, ranks, list(greetings.values()))
                 return
             job.kill()
-            reason = "it starts a process, but its MPI messages do not arrive"
-            self._lose(rail, dict.fromkeys(silent & was_silent, reason))
+            self._lose(rail, dict.fromkeys(silent & was_silent, _NO_MESSAGES))
             was_silent = silent
         raise RunError(f"MPI messages do not pass between {compress(hosts)}")
 
@@ -203,12 +228,6 @@ class LaunchedRanks(Ranks):
             self._stop_rails()
         finally:
             self._launcher.close()
-
-
-def _not_all(hosts: Sequence[str], failing: dict[str, str]) -> dict[str, str]:
-    if len(failing) == len(hosts):
-        raise RunError(f"no process starts on any of {compress(hosts)}: {failing[hosts[0]]}")
-    return failing
 
 
 def _ranks_of(hosts: Sequence[str], greetings: Mapping[int, Report]) -> dict[str, int]:

@@ -228,21 +228,22 @@ def failing_hosts(hosts: Sequence[str], check: Callable[[Sequence[str]], None]) 
         return why
 
     failing = {}
-    suspects = [hosts]
+    suspects = [hosts] if hosts else []
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:
         while suspects:
             parts = [
-                group[start::_AT_ONCE]
+                group[start : start + step]
                 for group in suspects
-                for start in range(min(_AT_ONCE, len(group)))
+                for step in [-(-len(group) // _AT_ONCE)]
+                for start in range(0, len(group), step)
             ]
             failed = [
                 (p, why) for p, why in zip(parts, pool.map(reason, parts), strict=True) if why
             ]
             failing |= {part[0]: why for part, why in failed if len(part) == 1}
-            # When everything fails, the fault is not in the hosts, and no search will find it.
-            if len(failed) == len(parts) and len(suspects[0]) == len(hosts):
+            # If hundreds of parts all fail, the fault is not in the hosts.
+            if len(failed) == len(parts) > _AT_ONCE**2 // 2:
                 return dict.fromkeys(hosts, failed[0][1])
             suspects = [part for part, _ in failed if len(part) > 1]
     finally:

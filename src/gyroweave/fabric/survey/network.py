@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -113,7 +114,9 @@ def _flows(source: Ints, target: Ints, sizes: Ints, reports: Mapping[int, Report
     rows = []
     for a, b, size in zip(source.tolist(), target.tolist(), sizes.tolist(), strict=True):
         received = reports.get(b, {})
-        times = received.get("times")
+        # In an allreduce both ranks keep time, and one may be done long before the other.
+        both = received.get("times", ()), reports.get(a, {}).get("times", ())
+        times = list(map(max, zip_longest(*both, fillvalue=0.0))) if both[0] else []
         best = size / min(times) if times else 0.0
         mean = size * len(times) / (sum(times) + received.get("stalled", 0)) if times else 0.0
         rows.append((best, mean, reports.get(a, {}).get("resent", np.nan)))

@@ -56,15 +56,23 @@ def _slowest(evidence: Evidence, rows: Ints) -> list[Pair]:
 
 
 def _among_suspects(evidence: Evidence, guilty: set[int]) -> list[Pair]:
-    """Hosts that seem slow may share an unknown switch. Then they are fast with one another."""
+    """A host that seems slow may only have met none of its own switch, which is unknown.
+
+    So it is tried with other such hosts, and with one of each switch that has been inferred.
+    """
     ports = {parts.unpack(part)[1] for part in guilty if parts.is_port(part)}
     pairs = []
     for rail in range(evidence.rails):
         own = sorted(port for port in ports if port % evidence.rails == rail)
         for distance in range(1, len(own) if len(own) <= 16 else 3):
             pairs += list(zip(own, own[distance:] + own[:distance], strict=True))
+        for switch in evidence.topology.children[ROOT]:
+            beneath = evidence.topology.beneath[switch]
+            usable = (beneath % evidence.rails == rail) & evidence.survey.alive()[beneath]
+            delegates = np.setdiff1d(beneath[usable], own)[:1].tolist()
+            pairs += [(port, delegate) for port in own for delegate in delegates]
     flows = evidence.parallel
-    known = flows[np.isin(flows.source, list(ports)) & np.isin(flows.target, list(ports))]
+    known = flows[np.isin(flows.source, list(ports))]
     done = {*evidence.retests, *zip(known.source.tolist(), known.target.tolist(), strict=True)}
     return [pair for pair in pairs if pair not in done]
 
