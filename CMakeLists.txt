@@ -22,10 +22,15 @@ function(add_native_module name package)
   install(TARGETS ${name} LIBRARY DESTINATION gyroweave/${package})
 endfunction()
 
-# Each instruction set is a module of its own. In a shared one the linker could merge inline
-# functions, and so put AVX-512 code on the baseline path.
+# Each instruction set and precision is a module of its own. In a shared one the linker could merge
+# inline functions, and so put AVX-512 code on the baseline path.
 function(add_kernels instruction_set)
-  set(name _kernels_${instruction_set})
+  add_kernel_module(${instruction_set} double ${ARGN})
+  add_kernel_module(${instruction_set}_single float ${ARGN})
+endfunction()
+
+function(add_kernel_module variant real)
+  set(name _kernels_${variant})
   add_native_module(${name} backends/cpu
     native/bindings.cpp
     native/bracket.cpp
@@ -35,7 +40,8 @@ function(add_kernels instruction_set)
     native/resolvent.cpp
     native/stage.cpp
     native/thread_pool.cpp)
-  target_compile_definitions(${name} PRIVATE GYROWEAVE_ISA=${instruction_set} GYROWEAVE_MODULE=${name})
+  target_compile_definitions(${name} PRIVATE
+    GYROWEAVE_ISA=${variant} GYROWEAVE_REAL=${real} GYROWEAVE_MODULE=${name})
   target_compile_options(${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
   target_link_libraries(${name} PRIVATE Threads::Threads)
 endfunction()

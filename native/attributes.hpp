@@ -17,22 +17,24 @@ namespace gyroweave::inline GYROWEAVE_ISA {
 template <class Element>
 using Array = nb::ndarray<Element, nb::c_contig, nb::device::cpu>;
 using ComplexArray = Array<std::complex<Real>>;
-using WeightedStates = std::vector<std::pair<Real, Array<Real>>>;
+using WideArray = Array<std::complex<double>>;
+using WeightedStates = std::vector<std::pair<double, Array<Real>>>;
 
 inline void require(bool holds, const std::string& what) {
     if (!holds) throw nb::value_error(("kernel argument: " + what).c_str());
 }
 
 // The array's memory as exactly `count` items.
-template <class Item, class Element>
-Item* view(const Array<Element>& array, Index count, const std::string& name) {
+template <class Item>
+Item* view(const auto& array, Index count, const std::string& name) {
     require(array.nbytes() == count * sizeof(Item), name + " has the wrong size");
     require(reinterpret_cast<std::uintptr_t>(array.data()) % alignof(Item) == 0,
             name + " is not aligned");
     return reinterpret_cast<Item*>(array.data());
 }
 
-// Reads the attributes of a Python object, and keeps the arrays among them alive.
+// Reads the attributes of a Python object, and keeps the arrays among them alive. Arrays of
+// doubles are rounded copies in single precision, unless Python has rounded them.
 class Attributes {
   public:
     explicit Attributes(nb::handle object) : object_(nb::borrow(object)) {}

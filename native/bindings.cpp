@@ -12,7 +12,7 @@
 
 namespace gyroweave::inline GYROWEAVE_ISA {
 
-Block read_block(Attributes& tables) {
+Block read_block(Attributes& tables, bool narrow = false) {
     Block block{};
     block.n_toroidal = tables.integer("n_toroidal");
     block.n_radial = tables.integer("n_radial");
@@ -24,12 +24,14 @@ Block read_block(Attributes& tables) {
     block.group_stride = tables.integer("group_stride");
     block.plane_stride = tables.integer("plane_stride");
     require(block.group_stride >= divide_up(block.modes(), kLanes) * kLanes &&
-                block.plane_stride >= block.groups * block.group_stride,
+                block.plane_stride >= block.groups / (narrow ? 2 : 1) * block.group_stride,
             "the strides leave no room for whole tiles");
     const Index cells = block.stored_planes * block.plane_stride;
     block.species_of_group = tables.array<Index, Index>("species_of_group", block.groups);
-    block.ring = tables.array<Vec>("ring", cells);
-    block.disc = tables.array<Vec>("disc", cells);
+    if (!narrow) {
+        block.ring = tables.array<Vec>("ring", cells);
+        block.disc = tables.array<Vec>("disc", cells);
+    }
     block.group_table =
         tables.array<GroupCoefficients>("group_table", block.stored_planes * block.groups);
     return block;
@@ -65,27 +67,27 @@ class Kernels {
                  read_shear(tables_, block_), nb::cast<bool>(tables.attr("nonlinear"))),
           reductions_(block_, pool_) {}
 
-    double stage(Array<Real> out, const WeightedStates& terms, Real weight, Array<Real> h,
+    double stage(Array<Real> out, const WeightedStates& terms, double weight, Array<Real> h,
                  ComplexArray fields, int pass) {
         require(out.data() != h.data(),
                 "a stage cannot overwrite the state that it differentiates");
         const std::vector<Term> views = term_views(terms);
-        const StageArguments arguments{state(out), views, weight, state(h),
+        const StageArguments arguments{state(out), views, static_cast<Real>(weight), state(h),
                                        field_view(block_, fields)};
         const nb::gil_scoped_release unlocked;
         return stage_.run(arguments, static_cast<Pass>(pass));
     }
 
-    void moments(ComplexArray out, Array<Real> h, Index first_plane, Index planes) {
+    void moments(WideArray out, Array<Real> h, Index first_plane, Index planes) {
         require(first_plane >= 0 && first_plane + planes <= block_.planes, "no such planes");
         const Index rows = block_.n_field + block_.n_species;
-        Scalar* const sums = view<Scalar>(out, rows * planes * block_.modes(), "moments");
+        auto* const sums = view<WideScalar>(out, rows * planes * block_.modes(), "moments");
         const Cell* const cells = state(h);
         const nb::gil_scoped_release unlocked;
         reductions_.moments(sums, cells, first_plane, planes);
     }
 
-    void project(ComplexArray out, Array<Real> h, ComplexArray fields, Array<Real> weights,
+    void project(WideArray out, Array<Real> h, ComplexArray fields, Array<Real> weights,
                  Array<Index> bessel, Array<Real> taps, Index first_plane, Index planes) {
         const auto count = static_cast<Index>(bessel.size());
         require(count <= kMaxProjections, "too many projections");
@@ -95,15 +97,15 @@ class Kernels {
                                       view<Vec>(weights, 2 * count * block_.groups, "weights"),
                                       bessel.data(),
                                       {taps.data(), taps.size()}};
-        Scalar* const sums =
-            view<Scalar>(out, count * block_.n_species * planes * block_.modes(), "projections");
+        auto* const sums = view<WideScalar>(out, count * block_.n_species * planes * block_.modes(),
+                                            "projections");
         const Cell* const cells = state(h);
         const Scalar* const values = field_view(block_, fields);
         const nb::gil_scoped_release unlocked;
         reductions_.project(sums, cells, values, projections, first_plane, planes);
     }
 
-    Real norm(const WeightedStates& terms) {
+    double norm(const WeightedStates& terms) {
         const std::vector<Term> views = term_views(terms);
         const nb::gil_scoped_release unlocked;
         return reductions_.norm(views);
@@ -127,7 +129,7 @@ class Kernels {
         gyroweave::unpack(cells, values, box, block_, pool_);
     }
 
-    Collider* new_collider(nb::handle scope) { return new Collider(block_, pool_, scope); }
+    Collider* new_collider(nb::handle scope) { return new Collider(block_, {}, pool_, scope); }
 
   private:
     Cell* state(const Array<Real>& array) const { return state_view(block_, array); }
@@ -146,7 +148,12 @@ class Kernels {
 
     std::vector<Term> term_views(const WeightedStates& terms) const {
         std::vector<Term> views;
-        for (const auto& [weight, array] : terms) views.push_back({weight, state(array)});
+        double total = 0;
+        for (const auto& [weight, array] : terms) {
+            views.push_back({static_cast<Real>(weight), state(array)});
+            total += weight;
+        }
+        if (kSingle && !views.empty()) views[0].weight = static_cast<Real>(total);
         return views;
     }
 
@@ -155,6 +162,25 @@ class Kernels {
     ThreadPool pool_;
     Stage stage_;
     Reductions reductions_;
+};
+
+// Makes colliders in double precision for a state in single precision.
+class MixedKernels {
+  public:
+    MixedKernels(nb::handle tables, int threads)
+        : tables_(tables), block_(read_block(tables_, true)), pool_(threads) {
+        const Index cells = block_.stored_planes * block_.plane_stride;
+        narrow_ = {tables_.array<NarrowVec, float>("ring", cells),
+                   tables_.array<NarrowVec, float>("disc", cells)};
+    }
+
+    Collider* new_collider(nb::handle scope) { return new Collider(block_, narrow_, pool_, scope); }
+
+  private:
+    Attributes tables_;
+    Block block_;
+    ThreadPool pool_;
+    NarrowBessel narrow_;
 };
 
 void define_module(nb::module_& module) {
@@ -174,6 +200,12 @@ void define_module(nb::module_& module) {
         .def("pack", &Kernels::pack, out, h, slots, lanes, first_mode, modes)
         .def("unpack", &Kernels::unpack, h, nb::arg("packed"), slots, lanes, first_mode, modes)
         .def("new_collider", &Kernels::new_collider, nb::arg("scope"), nb::keep_alive<0, 1>());
+    if constexpr (!kSingle) {
+        nb::class_<MixedKernels>(module, "MixedKernels")
+            .def(nb::init<nb::handle, int>(), nb::arg("tables"), nb::arg("threads"))
+            .def("new_collider", &MixedKernels::new_collider, nb::arg("scope"),
+                 nb::keep_alive<0, 1>());
+    }
     nb::class_<Collider>(module, "Collider")
         .def("set_plane", &Collider::set_plane, nb::arg("plane"), nb::arg("factors"))
         .def("moments", &Collider::moments, out, h, fields)

@@ -65,10 +65,14 @@ template <int NField>
 class Potential {
   public:
     Potential(const Block& block, const Scalar* fields, Index plane, Index group)
-        : coefficients_(block.coefficients(plane, group)),
-          ring_(block.ring + block.offset(plane, group)),
-          disc_(block.disc + block.offset(plane, group)) {
-        for (int f = 0; f < NField; ++f) field_[f] = block.field_row(fields, f, plane);
+        : Potential(block, fields, plane, group, 0, block.ring + block.offset(plane, group),
+                    block.disc + block.offset(plane, group)) {}
+
+    // For the modes from `first` on, whose Bessel functions are given.
+    Potential(const Block& block, const Scalar* fields, Index plane, Index group, Index first,
+              const Vec* ring, const Vec* disc)
+        : coefficients_(block.coefficients(plane, group)), ring_(ring), disc_(disc) {
+        for (int f = 0; f < NField; ++f) field_[f] = block.field_row(fields, f, plane) + first;
     }
 
     GYROWEAVE_INLINE Vec ring(Index mode) const { return ring_[mode]; }
@@ -120,14 +124,23 @@ class Potential {
     const Scalar* field_[NField];
 };
 
+// In single precision the first weight is the sum of all, and the others weigh the differences from
+// the first state. Otherwise rounded weights, such as thirds, would make a steady state drift.
 struct Term {
     Real weight;
     const Cell* state;
 };
 
-// Σ weight · state at one offset.
+// The sum of the terms at one offset.
 GYROWEAVE_INLINE Complex combine(std::span<const Term> terms, Index offset, int sign) {
     Complex sum{};
+    if constexpr (kSingle) {
+        if (terms.empty()) return sum;
+        const Complex first = terms[0].state[offset].sign[sign];
+        for (const Term& term : terms.subspan(1))
+            sum += term.weight * (term.state[offset].sign[sign] - first);
+        return sum + terms[0].weight * first;
+    }
     for (const Term& term : terms) sum += term.weight * term.state[offset].sign[sign];
     return sum;
 }

@@ -7,7 +7,7 @@
 
 namespace gyroweave::inline GYROWEAVE_ISA {
 
-inline constexpr Real kSin60 = std::numbers::sqrt3 / 2;
+inline constexpr Real kSin60 = std::numbers::sqrt3_v<Real> / 2;
 
 template <int Sign>
 GYROWEAVE_INLINE Complex quarter_turn(Complex a) {
@@ -42,8 +42,8 @@ GYROWEAVE_INLINE void butterfly(Complex (&x)[4]) {
 
 template <int Sign>
 GYROWEAVE_INLINE void butterfly(Complex (&x)[5]) {
-    constexpr Real kCos72 = 0.30901699437494742410, kCos144 = -0.80901699437494742410;
-    constexpr Real kSin72 = 0.95105651629515357212, kSin144 = 0.58778525229247312917;
+    constexpr Real kCos72 = Real(0.30901699437494742410), kCos144 = Real(-0.80901699437494742410);
+    constexpr Real kSin72 = Real(0.95105651629515357212), kSin144 = Real(0.58778525229247312917);
     const Complex near_sum = x[1] + x[4], near_turned = quarter_turn<Sign>(x[1] - x[4]);
     const Complex far_sum = x[2] + x[3], far_turned = quarter_turn<Sign>(x[2] - x[3]);
     const Complex even1 = x[0] + kCos72 * near_sum + kCos144 * far_sum;
@@ -70,7 +70,7 @@ GYROWEAVE_INLINE void butterfly(Complex (&x)[6]) {
 
 template <int Sign>
 GYROWEAVE_INLINE void butterfly(Complex (&x)[8]) {
-    constexpr Real kCos45 = std::numbers::sqrt2 / 2;
+    constexpr Real kCos45 = std::numbers::sqrt2_v<Real> / 2;
     Complex even[4] = {x[0], x[2], x[4], x[6]};
     Complex odd[4] = {x[1], x[3], x[5], x[7]};
     butterfly<Sign>(even);

@@ -8,10 +8,15 @@
 
 namespace gyroweave::inline GYROWEAVE_ISA {
 
+using AnyArray = nb::ndarray<nb::c_contig, nb::device::cpu>;
+
 class Collider {
   public:
-    Collider(const Block& block, ThreadPool& pool, nb::handle scope)
-        : block_(block), scope_(read_scope(block, scope)), collisions_(block, pool, scope_) {}
+    Collider(const Block& block, NarrowBessel narrow, ThreadPool& pool, nb::handle scope)
+        : block_(block),
+          narrow_(narrow.ring != nullptr),
+          scope_(read_scope(block, scope)),
+          collisions_(block, narrow, pool, scope_) {}
 
     void set_plane(Index plane, nb::handle factors) {
         require(plane >= 0 && plane < block_.planes, "no such plane");
@@ -41,24 +46,23 @@ class Collider {
         collisions_.set_plane(plane, std::move(resolvents), std::move(data));
     }
 
-    void moments(ComplexArray out, Array<Real> h, ComplexArray fields) {
+    void moments(ComplexArray out, AnyArray h, ComplexArray fields) {
         if (rank_.value_or(0) == 0) return;
         require(!has_dense_plane_, "a dense step has no moments");
-        const CollisionArguments arguments{.state = state_view(block_, h),
-                                           .fields = field_view(block_, fields),
-                                           .moments = per_amplitude(out)};
+        const CollisionArguments arguments{
+            .state = cells(h), .fields = field_view(block_, fields), .moments = per_amplitude(out)};
         const nb::gil_scoped_release unlocked;
         collisions_.run(arguments);
     }
 
-    void apply(Array<Real> out, Real weight, Array<Real> h, ComplexArray fields,
+    void apply(AnyArray out, Real weight, AnyArray h, ComplexArray fields,
                std::optional<ComplexArray> amplitudes) {
         require(amplitudes || scope_.closed || rank_.value_or(0) == 0,
                 "some of the velocities cannot find the amplitudes alone");
         const CollisionArguments arguments{
-            .state = state_view(block_, h),
+            .state = cells(h),
             .fields = field_view(block_, fields),
-            .out = state_view(block_, out),
+            .out = cells(out),
             .weight = weight,
             .amplitudes = amplitudes ? per_amplitude(*amplitudes) : nullptr};
         const nb::gil_scoped_release unlocked;
@@ -66,6 +70,14 @@ class Collider {
     }
 
   private:
+    void* cells(const AnyArray& state) const {
+        require(state.dtype() == (narrow_ ? nb::dtype<float>() : nb::dtype<Real>()),
+                "state has the wrong precision");
+        const Index count = block_.stored_planes * block_.plane_stride;
+        if (narrow_) return view<NarrowCell>(state, count, "state");
+        return view<Cell>(state, count, "state");
+    }
+
     Index species_size() const { return scope_.n_energy * 2 * std::ssize(scope_.pitch); }
 
     void set_dense_plane(Index plane, nb::handle tables) {
@@ -120,6 +132,7 @@ class Collider {
     }
 
     const Block& block_;
+    const bool narrow_;
     Scope scope_;
     Collisions collisions_;
     std::optional<Index> rank_;

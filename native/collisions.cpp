@@ -58,9 +58,8 @@ class Collisions::Tile {
             const Share& share = scope_.shares[a];
             const Resolvent& resolvent = data.resolvents[a];
             load_big_h<NField>(arguments.state, arguments.fields, plane, share, first);
-            if (data.rank == 0 && !resolvent.depends_on_s()) {  // δ = (R⁰ − 1) H
+            if (data.rank == 0 && !resolvent.depends_on_s()) {  // it then holds R⁰ − 1
                 resolvent.resolve(solution_.data(), big_h_.data(), s, scratch_.data());
-                for (Index i = 0; i < resolvent.size(); ++i) solution_[i] -= big_h_[i];
             } else {
                 resolvent.scatter(source(a), big_h_.data(), s, scratch_.data());
                 if (!arguments.amplitudes)
@@ -156,23 +155,47 @@ class Collisions::Tile {
         return owner_.row_of_lane_.data() + (2 * group + sign) * kLanes;
     }
 
+    bool narrow() const { return !kSingle && owner_.narrow_.ring; }
+    Index offset(Index plane, Index group) const {
+        return block_.offset(plane, narrow() ? group / 2 : group);
+    }
+
+    // The next two give a tile's values in one group: where they are, or else widened copies.
+    std::pair<const Vec*, const Vec*> bessel_of(Index group, Index at) {
+        if (!narrow()) return {block_.ring + at, block_.disc + at};
+        for (Index i = 0; i < kLanes; ++i) {
+            wide_ring_[i] = owner_.narrow_.ring[at + i].widened(group);
+            wide_disc_[i] = owner_.narrow_.disc[at + i].widened(group);
+        }
+        return {wide_ring_, wide_disc_};
+    }
+
+    const Cell* cells_of(const void* state, Index group, Index at) {
+        if (!narrow()) return static_cast<const Cell*>(state) + at;
+        for (Index i = 0; i < kLanes; ++i)
+            wide_cells_[i] = static_cast<const NarrowCell*>(state)[at + i].widened(group);
+        return wide_cells_;
+    }
+
     template <int NField>
-    [[gnu::flatten]] void load_big_h(const Cell* state, const Scalar* fields, Index plane,
-                                     const Share& share, Index first) {
-        const Index last = block_.modes() - 1;
-        const bool more = first + 2 * kLanes <= block_.group_stride;
+    [[gnu::flatten, gnu::noinline]] void load_big_h(const void* state, const Scalar* fields,
+                                                    Index plane, const Share& share, Index first) {
+        const Index last = block_.modes() - 1 - first;
+        const bool more = !narrow() && first + 2 * kLanes <= block_.group_stride;
         for (Index group = first_group(share); group < end_group(share); ++group) {
-            const Potential<NField> potential(block_, fields, plane, group);
-            const Cell* const h = state + block_.offset(plane, group);
+            const Index at = offset(plane, group) + first;
+            const auto [ring, disc] = bessel_of(group, at);
+            const Potential<NField> potential(block_, fields, plane, group, first, ring, disc);
+            const Cell* const h = cells_of(state, group, at);
             if (more) {
-                prefetch(h + first + kLanes, kLanes);
-                potential.prefetch_modes(first + kLanes, kLanes);
+                prefetch(h + kLanes, kLanes);
+                potential.prefetch_modes(kLanes, kLanes);
             }
             unrolled<2>([&](int sign) {
                 Vec re[kLanes], im[kLanes];
                 unrolled<kLanes>([&](int lane) {
                     // Modes beyond the last repeat it, and are dropped as inactive.
-                    const Index mode = std::min(first + lane, last);
+                    const Index mode = std::min<Index>(lane, last);
                     const Complex value = potential.non_adiabatic(h[mode], mode).sign[sign];
                     re[lane] = value.re, im[lane] = value.im;
                 });
@@ -184,10 +207,10 @@ class Collisions::Tile {
         }
     }
 
-    [[gnu::flatten]] void add_solution(Cell* state, Index plane, const Share& share, Index first,
-                                       Vec factor) {
+    [[gnu::flatten, gnu::noinline]] void add_solution(void* state, Index plane, const Share& share,
+                                                      Index first, Vec factor) {
         for (Index group = first_group(share); group < end_group(share); ++group) {
-            Cell* const h = state + block_.offset(plane, group) + first;
+            const Index at = offset(plane, group) + first;
             unrolled<2>([&](int sign) {
                 Vec re[kLanes], im[kLanes];
                 const Index* const rows = rows_of(group, sign);
@@ -197,8 +220,13 @@ class Collisions::Tile {
                 });
                 transpose(re);
                 transpose(im);
-                unrolled<kLanes>(
-                    [&](int lane) { h[lane].sign[sign] += Complex{re[lane], im[lane]}; });
+                if (narrow()) {
+                    NarrowCell* const h = static_cast<NarrowCell*>(state) + at;
+                    unrolled<kLanes>([&](int i) { h[i].add(group, sign, {re[i], im[i]}); });
+                } else {
+                    Cell* const h = static_cast<Cell*>(state) + at;
+                    unrolled<kLanes>([&](int i) { h[i].sign[sign] += Complex{re[i], im[i]}; });
+                }
             });
         }
     }
@@ -211,8 +239,9 @@ class Collisions::Tile {
             std::copy_n(square, kLanes, out);
         };
         for (Index group = first_group(share); group < end_group(share); ++group) {
-            load(&ring_[group * kLanes], block_.ring + block_.offset(plane, group) + first);
-            load(&disc_[group * kLanes], block_.disc + block_.offset(plane, group) + first);
+            const auto [ring, disc] = bessel_of(group, offset(plane, group) + first);
+            load(&ring_[group * kLanes], ring);
+            load(&disc_[group * kLanes], disc);
         }
     }
 
@@ -276,10 +305,14 @@ class Collisions::Tile {
     std::vector<Complex> big_h_, solution_, sources_, scratch_;
     std::vector<Vec> ring_, disc_;  // [group][lane]
     std::vector<Complex> moments_, amplitudes_;
+    Cell wide_cells_[kLanes];
+    Vec wide_ring_[kLanes], wide_disc_[kLanes];
 };
 
-Collisions::Collisions(const Block& block, ThreadPool& pool, const Scope& scope)
+Collisions::Collisions(const Block& block, NarrowBessel narrow, ThreadPool& pool,
+                       const Scope& scope)
     : block_(block),
+      narrow_(narrow),
       pool_(pool),
       scope_(scope),
       first_tile_(scope.first_mode / kLanes),

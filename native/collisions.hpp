@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "block.hpp"
+#include "narrow.hpp"
 #include "resolvent.hpp"
 #include "stored.hpp"
 #include "thread_pool.hpp"
@@ -43,17 +44,17 @@ struct Scope {
 // Either sets `moments`, or adds weight · (h⁺ − h) to `out`, which may be `state`.
 // Moments and amplitudes are arrays [amplitude][plane][mode of the scope].
 struct CollisionArguments {
-    const Cell* state;
+    const void* state;  // of `Cell` or `NarrowCell`, like `out`
     const Scalar* fields;
     Scalar* moments = nullptr;
-    Cell* out = nullptr;
+    void* out = nullptr;
     Real weight = 0;
     const Scalar* amplitudes = nullptr;  // if null, they come from the closure
 };
 
 class Collisions {
   public:
-    Collisions(const Block& block, ThreadPool& pool, const Scope& scope);
+    Collisions(const Block& block, NarrowBessel narrow, ThreadPool& pool, const Scope& scope);
     Collisions(const Collisions&) = delete;
     ~Collisions();
 
@@ -75,6 +76,7 @@ class Collisions {
     class Tile;
 
     const Block& block_;
+    const NarrowBessel narrow_;
     ThreadPool& pool_;
     const Scope& scope_;
     Index first_tile_, n_tiles_;

@@ -9,8 +9,9 @@ namespace gyroweave::inline GYROWEAVE_ISA {
 namespace {
 
 Scalar root_of_unity(Index power, Index order) {
-    const Real angle = 2 * std::numbers::pi * static_cast<Real>(power) / static_cast<Real>(order);
-    return {std::cos(angle), std::sin(angle)};
+    const double angle =
+        2 * std::numbers::pi * static_cast<double>(power) / static_cast<double>(order);
+    return {static_cast<Real>(std::cos(angle)), static_cast<Real>(std::sin(angle))};
 }
 
 // The fewest radices with this product, in rising order: the last pass has no twiddle factors,

@@ -1,7 +1,6 @@
 #include "reductions.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 namespace gyroweave::inline GYROWEAVE_ISA {
@@ -9,7 +8,7 @@ namespace gyroweave::inline GYROWEAVE_ISA {
 namespace {
 
 // Modes per task: long runs for the memory system, with sums that fit the first-level cache.
-constexpr Index kMomentChunk = 256 / kLanes, kProjectionChunk = 64 / kLanes;
+constexpr Index kMomentChunk = 256 / kWideLanes, kProjectionChunk = 64 / kWideLanes;
 
 bool ends_species(const Block& block, Index group) {
     return group + 1 == block.groups ||
@@ -17,14 +16,13 @@ bool ends_species(const Block& block, Index group) {
 }
 
 template <int NField>
-[[gnu::flatten]] void moments_of_chunk(const Block& block, Scalar* out, const Cell* state,
+[[gnu::flatten]] void moments_of_chunk(const Block& block, WideScalar* out, const Cell* state,
                                        Index row_stride, Index plane, Index first) {
     constexpr int kUpwind = NField;
     const Index count = std::min(kMomentChunk, block.modes() - first);
     const auto row = [&](Index index) { return out + index * row_stride + first; };
-    Complex sums[kMomentChunk][NField + 1];
-    for (Index i = 0; i < count; ++i) std::ranges::fill(sums[i], Complex{});
-    for (Index a = 0; a < block.n_species; ++a) std::fill_n(row(NField + a), count, Scalar{});
+    WideSum sums[kMomentChunk][NField + 1];
+    for (Index a = 0; a < block.n_species; ++a) std::fill_n(row(NField + a), count, WideScalar{});
 
     for (Index group = 0; group < block.groups; ++group) {
         const GroupCoefficients& c = block.coefficients(plane, group);
@@ -46,12 +44,12 @@ template <int NField>
         }
         if (!ends_species(block, group)) continue;
         for (Index i = 0; i < count; ++i) {
-            row(NField + block.species_of_group[group])[i] = sum_lanes(sums[i][kUpwind]);
-            sums[i][kUpwind] = Complex{};
+            row(NField + block.species_of_group[group])[i] = sums[i][kUpwind].total();
+            sums[i][kUpwind] = WideSum{};
         }
     }
     for (int f = 0; f < NField; ++f) {
-        for (Index i = 0; i < count; ++i) row(f)[i] = sum_lanes(sums[i][f]);
+        for (Index i = 0; i < count; ++i) row(f)[i] = sums[i][f].total();
     }
 }
 
@@ -74,7 +72,7 @@ Cell filtered_big_h(const Potential<NField>& potential, const Cell* h, Index mod
 Reductions::Reductions(const Block& block, ThreadPool& pool)
     : block_(block), pool_(pool), partial_norms_(block.planes) {}
 
-void Reductions::moments(Scalar* out, const Cell* state, Index first_plane, Index planes) {
+void Reductions::moments(WideScalar* out, const Cell* state, Index first_plane, Index planes) {
     const Index modes = block_.modes(), chunks = divide_up(modes, kMomentChunk);
     pool_.parallel_for(planes * chunks, [&](Index task, int) {
         const Index slot = task / chunks;
@@ -85,13 +83,13 @@ void Reductions::moments(Scalar* out, const Cell* state, Index first_plane, Inde
     });
 }
 
-void Reductions::project(Scalar* out, const Cell* state, const Scalar* fields,
+void Reductions::project(WideScalar* out, const Cell* state, const Scalar* fields,
                          const Projections& projections, Index first_plane, Index planes) {
     const Index modes = block_.modes(), chunks = divide_up(modes, kProjectionChunk);
-    std::fill_n(out, projections.count * block_.n_species * planes * modes, Scalar{});
+    std::fill_n(out, projections.count * block_.n_species * planes * modes, WideScalar{});
     const auto project_chunk = [&](auto n_field, Index slot, Index first) {
         const Index plane = first_plane + slot, count = std::min(kProjectionChunk, modes - first);
-        Complex sums[kProjectionChunk][kMaxProjections] = {};
+        WideSum sums[kProjectionChunk][kMaxProjections];
         for (Index group = 0; group < block_.groups; ++group) {
             const Potential<n_field()> potential(block_, fields, plane, group);
             const Cell* const h = state + block_.offset(plane, group);
@@ -110,8 +108,8 @@ void Reductions::project(Scalar* out, const Cell* state, const Scalar* fields,
             for (Index k = 0; k < projections.count; ++k) {
                 const Index row = k * block_.n_species + block_.species_of_group[group];
                 for (Index i = 0; i < count; ++i) {
-                    out[(row * planes + slot) * modes + first + i] = sum_lanes(sums[i][k]);
-                    sums[i][k] = Complex{};
+                    out[(row * planes + slot) * modes + first + i] = sums[i][k].total();
+                    sums[i][k] = WideSum{};
                 }
             }
         }
@@ -123,23 +121,18 @@ void Reductions::project(Scalar* out, const Cell* state, const Scalar* fields,
     });
 }
 
-Real Reductions::norm(std::span<const Term> terms) {
-    const auto modulus = [](Complex z) {
-        Vec value = z.re * z.re + z.im * z.im;
-        for (int lane = 0; lane < kLanes; ++lane) value[lane] = std::sqrt(value[lane]);
-        return value;
-    };
+double Reductions::norm(std::span<const Term> terms) {
     pool_.parallel_for(block_.planes, [&](Index plane, int) {
-        Vec sum{};
+        WideVec sum{};
         for (Index group = 0; group < block_.groups; ++group) {
             const Index offset = block_.offset(plane, group);
             for (Index at = offset; at < offset + block_.modes(); ++at) {
-                sum += modulus(combine(terms, at, kPlus)) + modulus(combine(terms, at, kMinus));
+                sum += moduli(combine(terms, at, kPlus)) + moduli(combine(terms, at, kMinus));
             }
         }
         partial_norms_[plane] = sum_lanes(sum);
     });
-    return std::accumulate(partial_norms_.begin(), partial_norms_.end(), Real{0});
+    return std::accumulate(partial_norms_.begin(), partial_norms_.end(), 0.0);
 }
 
 }  // namespace gyroweave::inline GYROWEAVE_ISA

@@ -5,6 +5,7 @@
 
 #include "block.hpp"
 #include "thread_pool.hpp"
+#include "wide.hpp"
 
 namespace gyroweave::inline GYROWEAVE_ISA {
 
@@ -22,19 +23,19 @@ class Reductions {
     Reductions(const Block& block, ThreadPool& pool);
 
     // The sources of the field equations: out[field, then species][plane][mode].
-    void moments(Scalar* out, const Cell* state, Index first_plane, Index planes);
+    void moments(WideScalar* out, const Cell* state, Index first_plane, Index planes);
 
     // Weighted sums of H over velocity: out[projection][species][plane - first_plane][mode].
-    void project(Scalar* out, const Cell* state, const Scalar* fields,
+    void project(WideScalar* out, const Cell* state, const Scalar* fields,
                  const Projections& projections, Index first_plane, Index planes);
 
     // The sum of the moduli of all elements of Σ terms.
-    Real norm(std::span<const Term> terms);
+    double norm(std::span<const Term> terms);
 
   private:
     const Block& block_;
     ThreadPool& pool_;
-    std::vector<Real> partial_norms_;
+    std::vector<double> partial_norms_;
 };
 
 }  // namespace gyroweave::inline GYROWEAVE_ISA

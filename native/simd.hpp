@@ -8,21 +8,27 @@
 
 #define GYROWEAVE_INLINE [[gnu::always_inline]] inline
 
-// The namespace differs between instruction sets, so that their modules can share a process.
+// The namespace differs between instruction sets and precisions, so that their modules can share a
+// process.
 namespace gyroweave::inline GYROWEAVE_ISA {
 
-using Real = double;
+using Real = GYROWEAVE_REAL;
 using Index = std::int64_t;
 
+inline constexpr bool kSingle = sizeof(Real) < sizeof(double);
+
+// Doubles in a vector.
 #if defined(GYROWEAVE_LANES)  // lets a narrower machine test the logic of wide vectors
-inline constexpr int kLanes = GYROWEAVE_LANES;
+inline constexpr int kWideLanes = GYROWEAVE_LANES;
 #elif defined(__AVX512F__)
-inline constexpr int kLanes = 8;
+inline constexpr int kWideLanes = 8;
 #elif defined(__AVX2__)
-inline constexpr int kLanes = 4;
+inline constexpr int kWideLanes = 4;
 #else
-inline constexpr int kLanes = 2;
+inline constexpr int kWideLanes = 2;
 #endif
+
+inline constexpr int kLanes = kWideLanes * sizeof(double) / sizeof(Real);
 
 #if defined(__AVX512F__) || defined(__aarch64__)
 inline constexpr int kVectorRegisters = 32;
@@ -78,14 +84,6 @@ template <int... Choices, class Body>
 GYROWEAVE_INLINE void dispatch(Index value, Body&& body) {
     (void)((value == Choices && (body(std::integral_constant<int, Choices>{}), true)) || ...);
 }
-
-GYROWEAVE_INLINE Real sum_lanes(Vec v) {
-    Real sum = 0;
-    unrolled<kLanes>([&](int lane) { sum += v[lane]; });
-    return sum;
-}
-
-GYROWEAVE_INLINE Scalar sum_lanes(Complex v) { return {sum_lanes(v.re), sum_lanes(v.im)}; }
 
 // Lanes of a (0 to kLanes - 1) and of b (kLanes and up).
 template <int... Lane>

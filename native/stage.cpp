@@ -9,7 +9,7 @@ namespace gyroweave::inline GYROWEAVE_ISA {
 namespace {
 
 // A window of planes moves along θ over a few modes at a time, and stays in the first-level cache.
-constexpr Index kWindow = 8, kChunk = 32 / kLanes;
+constexpr Index kWindow = 8, kChunk = 32 / kWideLanes;
 
 // The two quantities that the stencils act on.
 struct Streamed {

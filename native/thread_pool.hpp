@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "simd.hpp"
+#include "denormals.hpp"
 
 namespace gyroweave::inline GYROWEAVE_ISA {
 
@@ -20,6 +20,7 @@ class ThreadPool {
     template <class Body>
     void parallel_for(Index count, const Body& body) {
         run(count, &body, [](const void* context, Index task, int thread) {
+            const FlushDenormals flushed;
             (*static_cast<const Body*>(context))(task, thread);
         });
     }

@@ -12,7 +12,7 @@ from gyroweave.backends.protocol import Backend, State
 from gyroweave.model.arrays import Complex
 
 _STABILITY_RADIUS = 2.6  # of the half-disc inside RK4's region of stability
-_FAINT = 1e-40  # an amplitude at which the nonlinear term is nothing
+_FAINT = 1e-20  # an amplitude at which the nonlinear term is nothing, and that a float holds
 
 Solve = Callable[[State], Complex]
 Amend = Callable[[State, float, State], None]  # out, weight and state of a stage that is done

@@ -1,6 +1,7 @@
 """`Backend` on the C++ kernels."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
 from types import ModuleType
 from typing import ClassVar, Self
@@ -10,8 +11,9 @@ import numpy as np
 from gyroweave.backends.block import Block, Box, Part, Scope
 from gyroweave.backends.cpu.collider import CpuCollider
 from gyroweave.backends.cpu.layout import Layout
-from gyroweave.backends.cpu.native import Pass, chosen_instruction_set, load_kernels
+from gyroweave.backends.cpu.native import ColliderMaker, Pass, chosen_instruction_set, load_kernels
 from gyroweave.backends.cpu.tables import Tables
+from gyroweave.backends.precision import complex_type, real_type, rounded
 from gyroweave.backends.protocol import ALL_PLANES, WholeBlockCollisions
 from gyroweave.backends.timers import Timers
 from gyroweave.model import Model
@@ -21,28 +23,44 @@ from gyroweave.model.transport import Projections
 _COEFFICIENTS_PER_PAIR = 19
 
 
+def _mixed_kernels(instruction_set: str, tables: Tables, threads: int) -> ColliderMaker:
+    return load_kernels(instruction_set).MixedKernels(tables.with_halved_groups(), threads)
+
+
 class CpuBackend(WholeBlockCollisions[Real]):
     name: ClassVar[str] = "cpu"
     arrays: ModuleType = np
 
-    def __init__(self, block: Block, threads: int = 1, instruction_set: str | None = None) -> None:
+    def __init__(
+        self,
+        block: Block,
+        threads: int = 1,
+        instruction_set: str | None = None,
+        *,
+        precision: str = "double",
+    ) -> None:
         self.block, self.timers = block, Timers()
-        self.threads = threads
+        self.threads, self.precision = threads, precision
         self.instruction_set = instruction_set or chosen_instruction_set()
-        module = load_kernels(self.instruction_set)
-        self._layout = Layout(block, module.LANES)
-        self._kernels = module.Kernels(Tables(block, self._layout, threads), threads)
+        module = load_kernels(self.instruction_set, precision)
+        self._layout = Layout(block, module.LANES, precision)
+        self._complex = complex_type(precision)
+        self._tables = Tables(block, self._layout, threads)
+        self._kernels = module.Kernels(self._tables, threads)
 
     @property
     def description(self) -> str:
         threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
-        return f"{self.name} ({self.instruction_set}, {threads})"
+        precision = "" if self.precision == "double" else f", {self.precision} precision"
+        return f"{self.name} ({self.instruction_set}, {threads}{precision})"
 
     @staticmethod
-    def memory_needed(model: Model, states: int, threads: int) -> dict[str, int]:
+    def memory_needed(
+        model: Model, states: int, threads: int, *, precision: str = "double"
+    ) -> dict[str, int]:
         grid = model.grid
-        layout = Layout(Block.whole(model), load_kernels(chosen_instruction_set()).LANES)
-        vector = 8 * layout.lanes
+        lanes = load_kernels(chosen_instruction_set(), precision).LANES
+        layout, vector = Layout(Block.whole(model), lanes), real_type(precision).itemsize * lanes
         # Rows of two gradients, padded by half and then by up to a fifth in each direction.
         transforms = model.has_bracket * 17 * grid.n_modes * vector
         collision_tile = (2 * grid.n_velocity + 10 * grid.n_energy * grid.n_xi) * vector
@@ -54,7 +72,7 @@ class CpuBackend(WholeBlockCollisions[Real]):
         }
 
     def on_block(self, block: Block) -> Self:
-        return type(self)(block, self.threads, self.instruction_set)
+        return type(self)(block, self.threads, self.instruction_set, precision=self.precision)
 
     def to_host(self, array: Complex) -> Complex:
         return array
@@ -65,18 +83,19 @@ class CpuBackend(WholeBlockCollisions[Real]):
     def read(self, state: Real, part: Part) -> Complex:
         group, sign, lane = self._layout.places[:, part.velocities]
         view = self._layout.view(state)[part.planes, :, part.harmonics, part.radial]
-        values = np.ascontiguousarray(view[:, group, :, :, sign, :, lane])
+        values = np.ascontiguousarray(view[:, group, :, :, sign, :, lane], dtype=float)
         return values.view(complex)[..., 0].swapaxes(0, 1)
 
     def write(self, state: Real, part: Part, values: Complex) -> None:
         group, sign, lane = self._layout.places[:, part.velocities]
         view = self._layout.view(state)[part.planes, :, part.harmonics, part.radial]
-        piece = np.broadcast_to(values, (len(view), group.size, *view.shape[2:4])).swapaxes(0, 1)
+        shape = (len(view), group.size, *view.shape[2:4])
+        piece = np.broadcast_to(rounded(values, self.precision), shape).swapaxes(0, 1)
         view[:, group, :, :, sign, 0, lane] = piece.real
         view[:, group, :, :, sign, 1, lane] = piece.imag
 
     def pack(self, state: Real, box: Box) -> Complex:
-        out = np.empty(box.shape, dtype=complex)
+        out = np.empty(box.shape, dtype=self._complex)
         self._kernels.pack(out, state, *self._locate(box))
         return out
 
@@ -103,6 +122,8 @@ class CpuBackend(WholeBlockCollisions[Real]):
         fields: Complex,
         await_halo: Callable[[], None] | None = None,
     ) -> None:
+        fields = fields.astype(self._complex, copy=False)
+
         def run(which: Pass) -> None:
             start = perf_counter()
             bracket_share = self._kernels.stage(out, terms, weight, state, fields, which)
@@ -118,7 +139,9 @@ class CpuBackend(WholeBlockCollisions[Real]):
         run(Pass.SWEEP)
 
     def new_collider(self, scope: Scope) -> CpuCollider:
-        return CpuCollider(self, self._kernels, self._layout, scope)
+        mixed = partial(_mixed_kernels, self.instruction_set, self._tables, self.threads)
+        single = self.precision == "single"
+        return CpuCollider(self, self._kernels, self._layout, scope, mixed if single else None)
 
     def norm(self, terms: Sequence[tuple[float, Real]]) -> float:
         return self._kernels.norm(terms)

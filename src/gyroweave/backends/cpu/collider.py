@@ -1,17 +1,21 @@
 """`Collider` on the C++ kernels. native/collider.hpp reads these attributes by name."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from threading import Lock
 
 import numpy as np
 
 from gyroweave.backends.block import Scope
 from gyroweave.backends.cpu.layout import Layout
-from gyroweave.backends.cpu.native import Kernels
+from gyroweave.backends.cpu.native import ColliderMaker, Kernels, NativeCollider
+from gyroweave.backends.cpu.rounding import suits_single_precision
 from gyroweave.backends.protocol import Backend
 from gyroweave.model.arrays import Complex, Index, Mask, Real
 from gyroweave.model.collisions.dense import DensePropagator
+from gyroweave.model.collisions.factored import FactoredPropagator
 from gyroweave.model.collisions.propagators import Propagator
-from gyroweave.model.collisions.resolvent import Resolvent
+from gyroweave.model.collisions.resolvent import TIERS, Resolvent
 from gyroweave.model.ranges import as_slice, within
 
 
@@ -51,9 +55,23 @@ class _PlaneTables:
     stored_rows: list[_StoredVectors]
 
 
+def _as_increment(resolvent: Resolvent) -> Resolvent:
+    """With no low-rank terms, the kernel applies R⁰ − 1. Taking 1 off here spares rounding it."""
+    if resolvent.method in TIERS:
+        return resolvent
+    return replace(resolvent, inverse=resolvent.inverse - np.eye(resolvent.inverse.shape[-1]))
+
+
 class CpuCollider:
+    """In single precision, planes that need it go to a collider of `mixed` kernels, in double."""
+
     def __init__(
-        self, backend: Backend[Real], kernels: Kernels, layout: Layout, scope: Scope
+        self,
+        backend: Backend[Real],
+        kernels: Kernels,
+        layout: Layout,
+        scope: Scope,
+        mixed: Callable[[], ColliderMaker] | None = None,
     ) -> None:
         self._block = block = backend.block
         self._scope = scope
@@ -65,7 +83,7 @@ class CpuCollider:
             pair = (species * model.grid.n_energy + energies.start) * half
             lane = layout.lane_index[block.pairs.index(pair)]
             shares.append((species, energies.start, len(energies), lane))
-        tables = _ScopeTables(
+        self._tables = _ScopeTables(
             n_energy=model.grid.n_energy,
             first_mode=scope.modes.start - block.mode_range.start,
             modes=len(scope.modes),
@@ -74,7 +92,9 @@ class CpuCollider:
             pitch_weight=model.velocity.pitch_weight[half:],
             shares=np.array(shares, dtype=np.int64),
         )
-        self._native = kernels.new_collider(tables)
+        self._native = kernels.new_collider(self._tables)
+        self._mixed, self._lock = mixed, Lock()
+        self._in_double: NativeCollider | None = None
 
     def add(self, propagator: Propagator) -> None:
         operator, modes = propagator.operator, self._scope.modes
@@ -86,8 +106,9 @@ class CpuCollider:
         shares = self._shares if operator.has_stored_vectors else []
         stored = [operator.stored_vectors(as_slice(modes), species) for species, _ in shares]
         self._rank = operator.shape.size
+        resolvents = [propagator.resolvents[a].on_speeds(k) for a, k in self._shares]
         tables = _PlaneTables(
-            resolvents=[propagator.resolvents[a].on_speeds(k) for a, k in self._shares],
+            resolvents=resolvents if self._rank else list(map(_as_increment, resolvents)),
             n_restoring=operator.n_restoring,
             shape=operator.shape,
             column=operator.column,
@@ -98,11 +119,28 @@ class CpuCollider:
             stored_columns=[_StoredVectors(*each[:2]) for each in stored],
             stored_rows=[_StoredVectors(*each[2:]) for each in stored],
         )
-        self._native.set_plane(slot, tables)
+        self._collider_for(propagator).set_plane(slot, tables)
+
+    def _collider_for(self, propagator: FactoredPropagator) -> NativeCollider:
+        if self._mixed is None:
+            return self._native
+        largest_s = float(propagator.operator.s.max())
+        # An increment that is stored whole has nothing to cancel.
+        checked = (r for r in propagator.resolvents if self._rank or r.method in TIERS)
+        if all(suits_single_precision(resolvent, largest_s) for resolvent in checked):
+            return self._native
+        with self._lock:
+            if self._in_double is None:
+                self._in_double = self._mixed().new_collider(self._tables)
+            return self._in_double
 
     def moments(self, state: Real, fields: Complex) -> Complex:
-        out = np.empty((self._rank, len(self._block.planes), len(self._scope.modes)), dtype=complex)
+        shape = (self._rank, len(self._block.planes), len(self._scope.modes))
+        out = np.zeros(shape, dtype=np.result_type(state, 1j))
         self._native.moments(out, state, fields)
+        out = out.astype(complex, copy=False)
+        if self._in_double is not None:
+            self._in_double.moments(out, state, fields)
         return out
 
     def apply(
@@ -114,3 +152,5 @@ class CpuCollider:
         amplitudes: Complex | None = None,
     ) -> None:
         self._native.apply(out, weight, state, fields, amplitudes)
+        if self._in_double is not None:
+            self._in_double.apply(out, weight, state, fields, amplitudes)

@@ -6,15 +6,16 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from gyroweave.backends.block import Block
+from gyroweave.backends.precision import real_type
 from gyroweave.model.arrays import Index, Real
 
 _ALIGNMENT = 128  # two cache lines, which processors fetch together
 
 
-def aligned_zeros(*shape: int) -> Real:
-    size = math.prod(shape)
-    raw = np.zeros(size + _ALIGNMENT // 8)
-    start = -raw.ctypes.data % _ALIGNMENT // 8
+def aligned_zeros(*shape: int, precision: str = "double") -> Real:
+    size, dtype = math.prod(shape), real_type(precision)
+    raw = np.zeros(size + _ALIGNMENT // dtype.itemsize, dtype)
+    start = -raw.ctypes.data % _ALIGNMENT // dtype.itemsize
     return raw[start : start + size].reshape(shape)
 
 
@@ -24,9 +25,9 @@ class Layout:
     With velocities in the lanes, transforms and stencils of any size need no shuffles or tails.
     """
 
-    def __init__(self, block: Block, lanes: int) -> None:
+    def __init__(self, block: Block, lanes: int, precision: str = "double") -> None:
         grid = block.model.grid
-        self.lanes = lanes
+        self.lanes, self.precision = lanes, precision
         self._block = block
 
         # Each species starts a new group, so that sums over one species are sums over lanes.
@@ -50,9 +51,13 @@ class Layout:
         self.plane_stride = self.groups * self.group_stride | 1
         self.cells = len(block.stored_planes) * self.plane_stride
 
+    def vectors(self, *shape: int) -> Real:
+        """An array of vectors of zeros."""
+        return aligned_zeros(*shape, self.lanes, precision=self.precision)
+
     def allocate(self, *cell: int) -> Real:
         """Zeros with one `cell` of vectors for each plane, group and mode."""
-        return aligned_zeros(self.cells, *cell, self.lanes)
+        return self.vectors(self.cells, *cell)
 
     def view(self, array: Real) -> Real:
         """An allocated array without its padding, as (plane, group, n, p, *cell, lane)."""
@@ -64,7 +69,7 @@ class Layout:
 
     def spread(self, values: Real) -> Real:
         """From (row, velocity) over all velocities to (group, row, sign, lane)."""
-        table = aligned_zeros(self.groups, len(values), 2, self.lanes)
+        table = self.vectors(self.groups, len(values), 2)
         group, sign, lane = self.places
         table[group, :, sign, lane] = values[:, self._block.velocities].T
         return table

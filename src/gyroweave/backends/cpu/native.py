@@ -6,7 +6,10 @@ from enum import IntEnum
 from importlib import import_module
 from typing import Protocol, cast
 
+import numpy as np
+
 from gyroweave.backends.cpu.tables import Tables
+from gyroweave.backends.precision import real_type
 from gyroweave.errors import InputError
 from gyroweave.model.arrays import Complex, Index, Real
 
@@ -29,10 +32,14 @@ class NativeCollider(Protocol):
     ) -> None: ...
 
 
-class Kernels(Protocol):
+class ColliderMaker(Protocol):
+    def __init__(self, tables: Tables, threads: int) -> None: ...
+    def new_collider(self, scope: object) -> NativeCollider: ...
+
+
+class Kernels(ColliderMaker, Protocol):
     """See native/bindings.cpp. States are flat arrays in the order of `Layout`."""
 
-    def __init__(self, tables: Tables, threads: int) -> None: ...
     def stage(
         self,
         out: Real,
@@ -61,12 +68,12 @@ class Kernels(Protocol):
     def unpack(
         self, state: Real, packed: Complex, slots: Index, lanes: Index, first_mode: int, modes: int
     ) -> None: ...
-    def new_collider(self, scope: object) -> NativeCollider: ...
 
 
 class KernelModule(Protocol):
     LANES: int
     Kernels: type[Kernels]
+    MixedKernels: type[ColliderMaker]  # in double precision only
 
 
 def available_instruction_sets() -> list[str]:
@@ -82,5 +89,6 @@ def chosen_instruction_set() -> str:
     return name
 
 
-def load_kernels(instruction_set: str) -> KernelModule:
-    return cast(KernelModule, import_module(f"{__package__}._kernels_{instruction_set}"))
+def load_kernels(instruction_set: str, precision: str = "double") -> KernelModule:
+    variant = instruction_set if real_type(precision) == np.float64 else f"{instruction_set}_single"
+    return cast(KernelModule, import_module(f"{__package__}._kernels_{variant}"))

@@ -1,5 +1,7 @@
 """The model's coefficients, rearranged as the structures of native/block.hpp."""
 
+import copy
+
 import numpy as np
 
 from gyroweave.backends.block import Block
@@ -27,7 +29,7 @@ class Tables:
 
         self.ring, self.disc = (_bessel_table(block, layout, kind, threads) for kind in Bessel)
         planes = np.array([coefficient_table(model, layout, j) for j in block.stored_planes])
-        self.group_table = aligned_zeros(*planes.shape)
+        self.group_table = layout.vectors(*planes.shape[:-1])
         self.group_table[...] = planes
         modes = as_slice(block.mode_range)
         self.mode_table = _mode_table(model).reshape(model.grid.n_modes, -1)[modes]
@@ -45,9 +47,18 @@ class Tables:
         self.shear_taps = shear.taps if block.modes is None else np.empty(0)
         if self.shear_taps.size:
             self.shear_harmonic_factor = shear.harmonic_factor
-            self.shear_table = aligned_zeros(self.planes, self.groups, 2, layout.lanes)
+            self.shear_table = layout.vectors(self.planes, self.groups, 2)
             for table, j in zip(self.shear_table, block.planes, strict=True):
                 table[...] = layout.spread(np.reshape(shear.on_plane(j), (2, -1)))[:, :, 0]
+
+    def with_halved_groups(self) -> "Tables":
+        """Of single precision, as native/narrow.hpp sees them. The large arrays are shared."""
+        halved = copy.copy(self)
+        halved.groups, halved.species_of_group = 2 * self.groups, self.species_of_group.repeat(2)
+        halves = self.group_table.reshape(*self.group_table.shape[:-1], 2, -1).swapaxes(2, 3)
+        halved.group_table = aligned_zeros(*halves.shape)
+        halved.group_table[...] = halves
+        return halved
 
 
 def _bessel_table(block: Block, layout: Layout, kind: Bessel, threads: int) -> Real:

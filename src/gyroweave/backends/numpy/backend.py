@@ -1,4 +1,7 @@
-"""The equations as array expressions, on states of shape (stored plane, velocity, n, p)."""
+"""The equations as array expressions, on states of shape (stored plane, velocity, n, p).
+
+In single precision only the states are rounded, which shows the least error that it can have.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
@@ -11,6 +14,7 @@ from scipy import ndimage
 from gyroweave.backends.block import Block, Box, Part, Scope
 from gyroweave.backends.host_collider import HostCollider
 from gyroweave.backends.numpy.bracket import poisson_bracket
+from gyroweave.backends.precision import complex_type, rounded
 from gyroweave.backends.protocol import ALL_PLANES, WholeBlockCollisions
 from gyroweave.backends.timers import Timers
 from gyroweave.model import Model
@@ -29,8 +33,9 @@ class NumpyBackend(WholeBlockCollisions[Complex]):
     name: ClassVar[str] = "numpy"
     arrays: ModuleType = np
 
-    def __init__(self, block: Block, threads: int = 1) -> None:
+    def __init__(self, block: Block, threads: int = 1, *, precision: str = "double") -> None:
         self.block, self.timers = block, Timers()
+        self.precision, self._complex = precision, complex_type(precision)
         self._model = model = block.model
         self._own = slice(len(block.planes))
         self._species = block.velocities // model.velocity.weight.size
@@ -65,31 +70,37 @@ class NumpyBackend(WholeBlockCollisions[Complex]):
 
     @property
     def description(self) -> str:
-        return self.name
+        return (
+            self.name if self.precision == "double" else f"{self.name} ({self.precision} precision)"
+        )
 
     @staticmethod
-    def memory_needed(model: Model, states: int, threads: int) -> dict[str, int]:
+    def memory_needed(
+        model: Model, states: int, threads: int, *, precision: str = "double"
+    ) -> dict[str, int]:
         size = model.grid.state_bytes
         return {
-            "state": states * size,
+            "state": states * model.grid.unknowns * complex_type(precision).itemsize,
             "gyroaverages": (2 + model.gyroaverage.n_field) * size // 2,
             "workspace": _TEMPORARIES * size,
         }
 
     def on_block(self, block: Block) -> Self:
-        return type(self)(block)
+        return type(self)(block, precision=self.precision)
 
     def to_host(self, array: Complex) -> Complex:
         return array
 
     def new_state(self) -> Complex:
-        return np.zeros(self._bessel[0].shape, dtype=complex)
+        return np.zeros(self._bessel[0].shape, dtype=self._complex)
 
     def read(self, state: Complex, part: Part) -> Complex:
-        return state[part.planes, part.velocities, part.harmonics, part.radial].copy()
+        return state[part.planes, part.velocities, part.harmonics, part.radial].astype(complex)
 
     def write(self, state: Complex, part: Part, values: Complex) -> None:
-        state[part.planes, part.velocities, part.harmonics, part.radial] = values
+        state[part.planes, part.velocities, part.harmonics, part.radial] = rounded(
+            values, self.precision
+        )
 
     def pack(self, state: Complex, box: Box) -> Complex:
         return np.ascontiguousarray(state.reshape(*state.shape[:2], -1)[self._locate(box)])
@@ -136,7 +147,10 @@ class NumpyBackend(WholeBlockCollisions[Complex]):
                 for slot, plane_rate in enumerate(rate):
                     plane_rate += coefficient * poisson_bracket(state[slot], psi[slot])
         with self.timers("linear"):
-            out[self._own] = sum((c * x[self._own] for c, x in terms), weight * rate)
+            out[self._own] = self._combine(terms) + weight * rate
+
+    def _combine(self, terms: Sequence[tuple[float, Complex]]) -> Complex:
+        return np.asarray(sum(c * x[self._own].astype(complex, copy=False) for c, x in terms))
 
     def _potential(self, fields: Complex) -> Complex:
         """Ψ = Σ_f G_f F_f."""
@@ -193,7 +207,7 @@ class NumpyBackend(WholeBlockCollisions[Complex]):
         return HostCollider(self, scope)
 
     def norm(self, terms: Sequence[tuple[float, Complex]]) -> float:
-        return float(np.abs(sum(c * x[self._own] for c, x in terms)).sum())
+        return float(np.abs(self._combine(terms)).sum())
 
     def project(
         self, state: Complex, fields: Complex, projections: Projections, planes: slice
