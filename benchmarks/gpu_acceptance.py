@@ -212,6 +212,8 @@ def copy_rate(size: int) -> float:
         device.cupy.copyto(target, source)
         device.synchronise()
         seconds.append(time.perf_counter() - began)
+    del source, target
+    device.cupy.get_default_memory_pool().free_all_blocks()
     return 2 * size / statistics.median(seconds)
 
 

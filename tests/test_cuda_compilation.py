@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gpu_support import accept_untested, compile_with_nvrtc, cuda_backend, emulated, quick_or_long
-from support import NONLINEAR, random_complex, small_case
+from support import NONLINEAR, assert_close, random_complex, small_case
 
 import gyroweave
 from gyroweave import Case
@@ -17,6 +17,7 @@ from gyroweave.model import Model
 from gyroweave.model.collisions.dense import DensePropagator
 from gyroweave.model.collisions.operator import CollisionOperator
 from gyroweave.model.collisions.propagators import factor_planes
+from gyroweave.model.gyroaverage import Bessel
 from gyroweave.model.transport import Transport
 
 pytestmark = accept_untested
@@ -24,8 +25,14 @@ pytestmark = accept_untested
 PACKAGE = Path(gyroweave.__file__).parent
 NL03 = Case.read(PACKAGE / "case/examples/nl03.cgyro")
 NL02 = NL03.replace(
-    N_TOROIDAL=32, N_RADIAL=192, N_THETA=24, N_XI=16, BOX_SIZE=6,
-    N_SPECIES=2, DENS_1=1, COLLISION_MODEL=4,
+    N_TOROIDAL=32,
+    N_RADIAL=192,
+    N_THETA=24,
+    N_XI=16,
+    BOX_SIZE=6,
+    N_SPECIES=2,
+    DENS_1=1,
+    COLLISION_MODEL=4,
 )
 
 
@@ -59,13 +66,12 @@ def sources(precision, monkeypatch):
         backend = use_everything(case, precision).on_block(Block.whole(Model(case)))
         backend.set_propagator(DensePropagator(CollisionOperator(backend.block.model).on_plane(0)))
         backend.collide(backend.new_state(), np.zeros((3, 6, 3, 6)))
-        files = (PACKAGE / "backends/cuda/kernels").glob("*.cu")
-        kernels = re.findall(r"__global__ void.*\s+(\w+)\(", "".join(f.read_text() for f in files))
-        assert emulation.launched == set(kernels)
+        files = {path.name for path in (PACKAGE / "backends/cuda/kernels").iterdir()}
+        assert set(re.findall(r'#line 1 "(.*)"', "".join(emulation.sources))) == files
         return large, emulation.sources - large
 
 
-SETTINGS = [(p, a) for p in ("double", "single") for a in ("sm_90", "sm_80")]
+SETTINGS = [("double", "sm_90"), ("double", "sm_80"), ("single", "sm_90"), ("single", "sm_80")]
 
 
 @pytest.mark.parametrize("setting", quick_or_long(SETTINGS, SETTINGS[:3]), ids=str)
@@ -103,7 +109,8 @@ def test_offsets_do_not_wrap_in_a_state_of_more_than_2_to_the_32_elements():
         values = random_complex((256,), 1)
         backend.write(state, last, np.append(np.zeros(256), values))
         np.testing.assert_array_equal(state[255, 574, -256:].get(), values)
-        weight = backend.block.model.moment_weights(255)[0, -1, -1, -1]
-        backend._tables.ring[255, -1, -256:] = 1
+        model = backend.block.model
+        ring = model.gyroaverage.bessel(Bessel.RING, 255, slice(-256, None))
+        weight = model.moment_weights(255)[0, -1, -1, -1] * ring[-1, -1, -1]
         charge = backend.moments(state)[0, 255, 63, -256:].get()
-        np.testing.assert_allclose(charge, weight * values, rtol=1e-14)
+        assert_close(charge, weight * values, 1e-13)

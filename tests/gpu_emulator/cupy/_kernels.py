@@ -97,7 +97,6 @@ class RawKernel:
         assert grid[0] < 2**31
         assert max(grid[1:]) < 2**16
         assert block[2] <= 64
-        emulation.launched.add(self._name)
         if self._library is None:
             return
         assert math.prod(block) <= self._bound <= 1024

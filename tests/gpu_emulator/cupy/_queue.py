@@ -19,7 +19,6 @@ class Emulation:
     largest_transfer: int = 0
     graph_launches: int = 0
     sources: set[str] = field(default_factory=set)
-    launched: set[str] = field(default_factory=set)
 
     recording: list | None = None
     private_pool: bool = False

@@ -19,7 +19,7 @@ class StoredVectors:
         self._count, order = operators[0].n_restoring, model.velocity.weight.size
         self._program = batches.program("stored_vectors.cu", restoring=self._count, order=order)
         shape = (self._count, order, batches.modes)
-        self._u, self._v = (device.cupy.empty((len(operators), *shape), float) for _ in "uv")
+        self._u, self._v = device.cupy.empty((2, len(operators), *shape), np.float64)
         receivers, donors = np.full((2, self._count), -order)
         for member, operator in enumerate(operators):
             u, v = np.zeros((2, *shape))

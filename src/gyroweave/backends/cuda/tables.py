@@ -88,7 +88,7 @@ class Tables:
         columns = as_slice(block.mode_range)
         wavenumber = [model.gyroaverage.wavenumber(j)[columns] for j in block.stored_planes]
         planes, _, modes = self.shape
-        ring, disc = (device.cupy.empty((planes, len(radius), modes), device.real) for _ in "rd")
+        ring, disc = device.cupy.empty((2, planes, len(radius), modes), device.real)
         arguments = device.upload(radius), device.upload(wavenumber), len(radius), modes, ring.size
         Program(device, "bessel.cu").for_each("bessel", ring.size, ring, disc, *arguments)
         return ring, disc

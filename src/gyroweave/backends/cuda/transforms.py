@@ -60,8 +60,12 @@ def choose_transform(shortest: int, largest_radix: int) -> Transform | None:
     candidates += [Transform(first, 1, last) for first, last in pairs]
     candidates += itertools.starmap(Transform, itertools.combinations_with_replacement(radices, 3))
 
-    def cost(transform: Transform) -> tuple[float, int]:
-        # Among equals, even radices leave the fewest threads idle.
-        return transform.length * (1 + _PASS_COST * transform.passes), transform.threads
+    def cost(transform: Transform) -> tuple[float, int, int]:
+        # Among equals, radices of like size leave the fewest threads idle.
+        return (
+            transform.length * (1 + _PASS_COST * transform.passes),
+            transform.threads,
+            transform.last,
+        )
 
     return min((t for t in candidates if t.length >= shortest), key=cost, default=None)
