@@ -193,8 +193,8 @@ class LibraryBracket:
             self._inverse.fft(spectra, points, self._cufft.CUFFT_INVERSE)
             for_each("cross_product", points.size // 4, points, points.size // 4)
             self._forward.fft(points[0], spectra[0], self._cufft.CUFFT_FORWARD)
-            inputs = spectra, self._coefficients, float(weight), first, slabs
-            for_each("add_bracket", slabs * tables.shape[2], out, *inputs)
+            results = spectra, self._coefficients, float(weight), first, slabs
+            for_each("add_bracket", slabs * tables.shape[2], out, *results)
 
 
 def make_bracket(tables: Tables) -> FusedBracket | LibraryBracket:
