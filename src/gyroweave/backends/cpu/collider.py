@@ -92,16 +92,15 @@ class CpuCollider:
             pitch_weight=model.velocity.pitch_weight[half:],
             shares=np.array(shares, dtype=np.int64),
         )
-        self._native = kernels.new_collider(self._tables)
-        self._mixed, self._lock = mixed, Lock()
-        self._in_double: NativeCollider | None = None
+        self._kernels, self._mixed, self._lock = kernels, mixed, Lock()
+        self._native: dict[bool, NativeCollider] = {}  # by whether it is the mixed one
 
     def add(self, propagator: Propagator) -> None:
         operator, modes = propagator.operator, self._scope.modes
         slot = self._block.planes.index(operator.plane)
         if isinstance(propagator, DensePropagator):
             matrices = propagator.matrices[within(modes, propagator.modes)]
-            self._native.set_plane(slot, _DenseTables(matrices))
+            self._native_for(mixed=False).set_plane(slot, _DenseTables(matrices))
             return
         shares = self._shares if operator.has_stored_vectors else []
         stored = [operator.stored_vectors(as_slice(modes), species) for species, _ in shares]
@@ -119,28 +118,31 @@ class CpuCollider:
             stored_columns=[_StoredVectors(*each[:2]) for each in stored],
             stored_rows=[_StoredVectors(*each[2:]) for each in stored],
         )
-        self._collider_for(propagator).set_plane(slot, tables)
+        self._native_for(mixed=self._needs_double(propagator)).set_plane(slot, tables)
 
-    def _collider_for(self, propagator: FactoredPropagator) -> NativeCollider:
+    def _needs_double(self, propagator: FactoredPropagator) -> bool:
         if self._mixed is None:
-            return self._native
+            return False
         largest_s = float(propagator.operator.s.max())
         # An increment that is stored whole has nothing to cancel.
         checked = (r for r in propagator.resolvents if self._rank or r.method in TIERS)
-        if all(suits_single_precision(resolvent, largest_s) for resolvent in checked):
-            return self._native
+        return not all(suits_single_precision(resolvent, largest_s) for resolvent in checked)
+
+    def _native_for(self, *, mixed: bool) -> NativeCollider:
         with self._lock:
-            if self._in_double is None:
-                self._in_double = self._mixed().new_collider(self._tables)
-            return self._in_double
+            if mixed not in self._native:
+                kernels = self._mixed() if mixed and self._mixed else self._kernels
+                self._native[mixed] = kernels.new_collider(self._tables)
+            return self._native[mixed]
 
     def moments(self, state: Real, fields: Complex) -> Complex:
         shape = (self._rank, len(self._block.planes), len(self._scope.modes))
         out = np.zeros(shape, dtype=np.result_type(state, 1j))
-        self._native.moments(out, state, fields)
+        if own := self._native.get(False):
+            own.moments(out, state, fields)
         out = out.astype(complex, copy=False)
-        if self._in_double is not None:
-            self._in_double.moments(out, state, fields)
+        if mixed := self._native.get(True):
+            mixed.moments(out, state, fields)
         return out
 
     def apply(
@@ -151,6 +153,5 @@ class CpuCollider:
         fields: Complex,
         amplitudes: Complex | None = None,
     ) -> None:
-        self._native.apply(out, weight, state, fields, amplitudes)
-        if self._in_double is not None:
-            self._in_double.apply(out, weight, state, fields, amplitudes)
+        for native in self._native.values():
+            native.apply(out, weight, state, fields, amplitudes)
