@@ -13,7 +13,10 @@ pytestmark = needs_reference
 
 CASES = sorted(path.name for path in REFERENCE.glob("cases/*"))
 REGRESSION = sorted(path.name for path in REFERENCE.glob("regression/*"))
-LOGS = {f"out.cgyro.{name}" for name in ("info", "version", "timing", "memory", "startups")}
+LOGS = {
+    f"out.cgyro.{name}"
+    for name in ("info", "version", "timing", "memory", "startups", "mpi", "hosts")
+}
 HEADER_BYTES = 16384
 
 

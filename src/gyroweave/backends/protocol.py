@@ -55,17 +55,20 @@ class Collider(Protocol[State_contra]):
 class Backend(Protocol[State]):
     name: ClassVar[str]
     block: Block
+    precision: str
     timers: Timers
     arrays: ModuleType  # NumPy, or its equal on a device
 
-    def __init__(self, block: Block, threads: int = 1) -> None: ...
+    def __init__(self, block: Block, threads: int = 1, *, precision: str = "double") -> None: ...
 
     @property
     def description(self) -> str:
         """For people, such as "cpu (avx2, 2 threads)"."""
 
     @staticmethod
-    def memory_needed(model: Model, states: int, threads: int) -> dict[str, int]:
+    def memory_needed(
+        model: Model, states: int, threads: int, precision: str = "double"
+    ) -> dict[str, int]:
         """Bytes by purpose for the whole grid, without the collision propagators."""
 
     def on_block(self, block: Block) -> Self:

@@ -9,6 +9,14 @@ from contextlib import suppress
 from gyroweave.errors import RunError
 
 SCHEMA = 1
+TERMINAL = "TTY_COMPATIBLE"  # 1 or 0; Rich reads it too
+
+
+def on_terminal() -> bool:
+    """Open MPI gives its ranks a terminal even when their output goes to a batch log."""
+    if os.environ.get(TERMINAL) in ("0", "1"):
+        return os.environ[TERMINAL] == "1"
+    return os.isatty(1) and "OMPI_COMM_WORLD_RANK" not in os.environ
 
 
 def _to_stderr(label: str, colour: str, message: str) -> None:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import typer
 
+from gyroweave.cli.console import TERMINAL, on_terminal
 from gyroweave.errors import GyroweaveError, InputError
 from gyroweave.fabric import mpi
 
@@ -70,6 +71,7 @@ def _start_ranks(count: int, arguments: Sequence[str]) -> NoReturn:
         count, [sys.executable, "-P", "-m", "gyroweave", *arguments]
     )
     variables.setdefault("OMPI_MCA_orte_execute_quiet", "1")
+    variables[TERMINAL] = str(int(on_terminal()))
     # In a session of its own, since a launcher answers Ctrl-C by killing its ranks.
     launcher = subprocess.Popen(
         command,
@@ -82,7 +84,7 @@ def _start_ranks(count: int, arguments: Sequence[str]) -> NoReturn:
 
     def pass_on(number: int, _frame: object) -> None:
         """As SIGUSR1, which every launcher forwards. The second Ctrl-C does not wait."""
-        impatient = received and number == signal.SIGINT
+        impatient = bool(received) and number == signal.SIGINT
         received.append(number)
         launcher.send_signal(signal.SIGTERM if impatient else signal.SIGUSR1)
 

@@ -66,12 +66,7 @@ def memory_needed(
     layout = layout or Layout.whole(grid)
     band, index = layout.place(rank)
     block, kind = Block(model, band.pairs[index], band.planes), backend_class(backend)
-    needs = kind.memory_needed(
-        model,
-        states_needed(case),
-        threads,
-        **({"precision": precision} if precision != "double" else {}),
-    )
+    needs = kind.memory_needed(model, states_needed(case), threads, precision=precision)
     collisions = CollisionOperator(model)
     if layout.size > 1:
         _scale_to_block(needs, block, band, collisions, states_needed(case))

@@ -25,7 +25,11 @@ from gyroweave.solver.continuation import Continuation
 from gyroweave.solver.diagnostics import Diagnostics, Fluxes, Snapshot
 from gyroweave.solver.frequency import NEGLIGIBLE, Frequency, estimate_frequency
 from gyroweave.solver.history import History
-from gyroweave.solver.rescaling import largest_amplitude, rescaling_exponents
+from gyroweave.solver.rescaling import (
+    largest_amplitude,
+    require_start_in_range,
+    rescaling_exponents,
+)
 from gyroweave.solver.runge_kutta import RungeKutta4
 from gyroweave.solver.shear import DiscreteShift
 from gyroweave.solver.source import ZonalSource, take_average
@@ -71,6 +75,7 @@ class Simulation:
         case, team = self.case, self.team
         with team.agreement():
             self.model = Model(case)
+            require_start_in_range(case, self.precision)
             self.layout = plan_layout(self.model, team.nodes, layout, self.precision)
             self.threads = resources.choose_threads(case.grid, threads, team)
             kind = backend_class(backend)
@@ -81,15 +86,11 @@ class Simulation:
         block = Block(self.model, band.pairs[index], band.planes)
         resources.require_room(team, kind, block, sum(self.memory.values()), self.precision)
         with team.agreement():
-            self.backend = kind(
-                block,
-                self.threads,
-                **({"precision": self.precision} if self.precision != "double" else {}),
-            )
+            self.backend = kind(block, self.threads, precision=self.precision)
         self.timers = self.backend.timers
         self._on_device = isinstance(self.backend, DeviceBackend)
         self._n_field = case.integer("N_FIELD")
-        self._largest_amplitude = largest_amplitude(case)
+        self._largest_amplitude = largest_amplitude(case, self.precision)
 
         self._domain = domain = Domain(team, self.layout, self.backend, self.threads)
         with self.timers("collision set-up"):
@@ -298,7 +299,7 @@ class Simulation:
         backend = self.backend
         peaks = backend.to_host(np.abs(self._fields).max(axis=(0, 1, 3))).real
         peaks = self.team.all_values(peaks).max(axis=0)
-        exponents = rescaling_exponents(peaks, self._largest_amplitude)
+        exponents = rescaling_exponents(peaks, self._largest_amplitude, self.precision)
         if not exponents.any():
             return
         factor = np.ldexp(1.0, -exponents)[:, None]
