@@ -75,4 +75,5 @@ class Model:
     def moment_weights(self, plane: int) -> Real:
         """(field, species, energy, pitch): z N w G_f without the Bessel function, for all three."""
         charge_density = (self.plasma.charge * self.local_density[plane])[:, None, None]
-        return charge_density * self.velocity.weight * self.gyroaverage.velocity_factor(plane)
+        weight: Real = charge_density * self.velocity.weight
+        return weight * self.gyroaverage.velocity_factor(plane)
