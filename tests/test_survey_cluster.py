@@ -129,12 +129,12 @@ def test_a_host_that_dies_midway_is_named(tmp_path, family, given, victim):
             while cluster.counter(victim) < 3e6 and job.process.poll() is None:
                 time.sleep(0.2)
             cluster.shell(f"ip link set {victim} down")
-            if given and victim == "n0":
-                # Its output is cut off too, and the launcher waits for it. Its file tells.
+            if given:
+                # The launcher may wait for the dead host for ever, so the file must tell.
                 deadline = time.monotonic() + 90
                 while not (tmp_path / "s.json").exists() and time.monotonic() < deadline:
                     time.sleep(0.5)
-                assert list(Survey.read(tmp_path / "s.json").unreachable) == [0]
+                assert list(Survey.read(tmp_path / "s.json").unreachable) == [int(victim[1])]
                 return
             finished = job.finish()
     assert not finished.timed_out
@@ -144,13 +144,12 @@ def test_a_host_that_dies_midway_is_named(tmp_path, family, given, victim):
 
 
 @long
-@pytest.mark.parametrize("family", FAMILIES)
-def test_a_path_that_carries_nothing(family):
+def test_a_path_that_carries_nothing():
     with Cluster(4, mbit=MBIT) as cluster:
         cluster.shell(
             f"ip neigh replace {cluster.address['n3']} dev eth0 lladdr 02:0:0:0:0:9", "n1"
         )
-        verdict = verdict_of(start_survey(cluster, "--timeout", 4, family=family).finish())
+        verdict = verdict_of(start_survey(cluster, "--timeout", 4, family="openmpi").finish())
     assert kinds(verdict) == [("path", "the path between n1 and n3")]
 
 

@@ -36,8 +36,8 @@ def crowded_parts(evidence: Evidence, found: Explanation) -> list[Crowded]:
     result = []
     for part in _candidates(evidence, crossed, slow):
         ways = [part, parts.opposite(part)]
-        through = np.isin(crossed, ways).any(axis=1)
-        again = _starved(evidence, replays[np.isin(replayed, ways).any(axis=1)])
+        through = parts.crosses(crossed, ways)
+        again = _starved(evidence, replays[parts.crosses(replayed, ways)])
         # If flows that stay inside are as slow, the cause is lower down, or in the hosts.
         inside = _inside(evidence, flows, part)
         if (
@@ -93,7 +93,7 @@ def _without_victims(evidence: Evidence, crowded: list[Crowded]) -> list[Crowded
     """Drop the uplinks whose flows are slow only when they also cross another that is worse."""
     slow = _starved(evidence, evidence.parallel)
     through = {
-        one.part: np.isin(evidence.crossed, [one.part, parts.opposite(one.part)]).any(axis=1)
+        one.part: parts.crosses(evidence.crossed, [one.part, parts.opposite(one.part)])
         for one in crowded
     }
     kept: list[Crowded] = []

@@ -13,7 +13,8 @@ from gyroweave.fabric.survey.parts import Kind
 from gyroweave.fabric.survey.schedule import Pair
 from gyroweave.fabric.survey.topology import NONE, Ints, Mask
 
-_STEADY = 0.7
+_STEADY = 0.7  # the mean over the best rate
+_TRIES = 3  # for a flow that no other bears out
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Culprit:
 @dataclass
 class Explanation:
     culprits: list[Culprit] = field(default_factory=list)
-    paths: dict[Pair, Retest] = field(default_factory=dict)  # slow twice, for no shared reason
-    unconfirmed: dict[Pair, Retest] = field(default_factory=dict)  # slow once
+    paths: dict[Pair, Retest] = field(default_factory=dict)  # slow each time, for no shared reason
+    unconfirmed: dict[Pair, Retest] = field(default_factory=dict)  # slow so far
     blamed: set[int] = field(default_factory=set)  # a flow through one of these is explained
     detours: set[int] = field(default_factory=set)  # and so is one of unknown route through these
 
@@ -45,14 +46,14 @@ def loses_packets(evidence: Evidence, flows: dict[Pair, Retest]) -> bool:
 
 def explained(evidence: Evidence, explanation: Explanation, crossed: Ints) -> Mask:
     """Which flows, given as the parts that they cross, the culprits account for."""
-    mask = np.isin(crossed, list(explanation.blamed)).any(axis=1)
+    mask = parts.crosses(crossed, explanation.blamed)
     if explanation.detours:
         links = crossed[:, parts.LINK_COLUMN]
-        near = np.isin(crossed, list(explanation.detours)).any(axis=1) & (links != NONE)
+        near = parts.crosses(crossed, explanation.detours) & (links != NONE)
         mask[near] |= np.array(
             [parts.joins_groups(evidence.topology, link) for link in links[near].tolist()], bool
         )
-    return np.asarray(mask)
+    return mask
 
 
 def explain(evidence: Evidence, *, final: bool = False) -> Explanation:
@@ -61,8 +62,8 @@ def explain(evidence: Evidence, *, final: bool = False) -> Explanation:
         for ports in (True, False):
             search.blame_whole_parts(ports=ports, was_fast=was_fast)
     found = search.found
-    found.unconfirmed = {pair: test for pair, test in search.open.items() if test.times < 2}
-    search.open = {pair: test for pair, test in search.open.items() if test.times >= 2}
+    found.unconfirmed = {pair: test for pair, test in search.open.items() if test.times < _TRIES}
+    search.open = {pair: test for pair, test in search.open.items() if test.times >= _TRIES}
     search.blame_partly()
     found.paths = search.open
     if final:
@@ -144,7 +145,7 @@ class _Search:
             for part in evidence.unproven
             if parts.is_port(part) and part not in tried and part not in self.found.blamed
         ]
-        rows = np.isin(evidence.crossed, suspects).any(axis=1)
+        rows = parts.crosses(evidence.crossed, suspects)
         rows[rows] = ~explained(evidence, self.found, evidence.crossed[rows])
         through: dict[int, dict[Pair, Retest]] = defaultdict(dict)
         for pair, test in evidence.summarise(evidence.parallel[rows]).items():

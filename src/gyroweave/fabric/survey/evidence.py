@@ -113,11 +113,7 @@ class Evidence:
     @cached_property
     def retested(self) -> Mask:
         """Which of the parallel flows have also been measured alone."""
-        keys = [
-            flows.source * self.topology.ports + flows.target
-            for flows in (self.parallel, self.alone)
-        ]
-        return np.isin(*keys)
+        return self.parallel.among(self.alone)
 
 
 def _distinct(parts: Ints) -> set[int]:

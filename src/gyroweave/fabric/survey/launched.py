@@ -127,9 +127,12 @@ class LaunchedRanks(Ranks):
             except SilenceError as error:
                 reason = str(error)
             else:
-                others = [host for host in hosts if host not in pair]
-                return failing_hosts(others, lambda part: check([pair[0], *part]))
-        raise RunError(f"MPI does not start on {compress(hosts)}{nic and f' with {nic}'}: {reason}")
+                break
+        else:
+            using = f" with {nic}" if nic else ""
+            raise RunError(f"MPI does not start on {compress(hosts)}{using}: {reason}")
+        others = [host for host in hosts if host not in pair]
+        return failing_hosts(others, lambda part: check([pair[0], *part]))
 
     def _start_rail(self, rail: int) -> None:
         nic, rails = self.nics[rail], len(self.nics)

@@ -227,7 +227,7 @@ def failing_hosts(hosts: Sequence[str], check: Callable[[Sequence[str]], None]) 
                 return ""
         return why
 
-    failing = {}
+    failing: dict[str, str] = {}
     suspects = [hosts] if hosts else []
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:

@@ -13,7 +13,7 @@ from gyroweave.fabric.survey.topology import Ints
 from gyroweave.fabric.survey.transfers import MESSAGE_BYTES, Order, Report
 
 _TRANSFER_SECONDS = 0.04  # long beside a nap or a lost time slice
-_SMALLEST, _LARGEST = 1 << 16, 1 << 30
+_SMALLEST, _LARGEST = 1 << 17, 1 << 30
 _LOOPBACK = {"do": "loopback", "size": MESSAGE_BYTES, "repeats": 8}
 _ALLTOALL_BYTES = 64 << 20  # the most that one rank sends
 
@@ -59,31 +59,32 @@ class MpiNetwork:
         self.unreachable = ranks.unreachable
         self._ranks, self._method = ranks, method
         self._rails = len(ranks.nics)
-        self.sizes = np.full(self._rails, method.size or 0)  # of one transfer, on each rail
+        self.sizes = np.full(self._rails, method.size or _SMALLEST)  # of one transfer, on each rail
 
     def measure(self, source: Ints, target: Ints) -> Flows:
         if np.array_equal(source, target):
             order = _LOOPBACK | {"seconds": self._method.seconds}
             reports = self._ranks.exchange(dict.fromkeys(source.tolist(), order))
             return _flows(source, target, np.full(len(source), MESSAGE_BYTES), reports)
-        for rail in np.unique(source % self._rails).tolist():
-            if not self.sizes[rail]:
-                own = source % self._rails == rail
-                self._choose_size(rail, source[own], target[own])
-        return self._run(source, target, self._method.repeats)
+        while True:
+            flows = self._run(source, target)
+            if self._method.size or not self._grow(flows):
+                return flows
 
-    def _choose_size(self, rail: int, source: Ints, target: Ints) -> None:
-        """Grow the transfers until the faster pairs need about the time aimed at."""
-        self.sizes[rail] = _SMALLEST
-        while self.sizes[rail] < _LARGEST:
-            rate = np.quantile(self._run(source, target, 3).best, 0.75, method="higher")
-            wanted = 1 << round(np.log2(max(rate * _TRANSFER_SECONDS, _SMALLEST)))
-            settled = wanted <= 2 * self.sizes[rail]
-            self.sizes[rail] = min(wanted, 4 * self.sizes[rail], _LARGEST)
-            if settled:
-                return
+    def _grow(self, flows: Flows) -> bool:
+        """Enlarge transfers that were too brief to time, which calls for the step again.
 
-    def _run(self, source: Ints, target: Ints, repeats: int) -> Flows:
+        It can happen in any step, since all the earlier ones may have crossed a slow link.
+        """
+        before = self.sizes.copy()
+        rails = flows.source % self._rails
+        for rail in np.unique(rails).tolist():
+            rate = np.quantile(flows.best[rails == rail], 0.75, method="higher")
+            wanted = 1 << round(np.log2(max(rate * _TRANSFER_SECONDS, before[rail])))
+            self.sizes[rail] = min(wanted, 4 * before[rail], _LARGEST)
+        return not np.array_equal(self.sizes, before)
+
+    def _run(self, source: Ints, target: Ints) -> Flows:
         roles = (
             ("allreduce", "allreduce") if self._method.test == "allreduce" else ("send", "receive")
         )
@@ -91,7 +92,11 @@ class MpiNetwork:
         orders = {}
         for a, b, size in zip(source.tolist(), target.tolist(), sizes.tolist(), strict=True):
             if a not in self.unreachable and b not in self.unreachable:
-                common = {"size": size, "repeats": repeats, "seconds": self._method.seconds}
+                common = {
+                    "size": size,
+                    "repeats": self._method.repeats,
+                    "seconds": self._method.seconds,
+                }
                 orders[a] = {"do": roles[0], "peer": b, **common}
                 orders[b] = {"do": roles[1], "peer": a, **common}
         return _flows(source, target, sizes, self._ranks.exchange(orders))

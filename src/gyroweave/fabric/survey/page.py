@@ -93,12 +93,6 @@ def slowest_by_cell(verdict: Verdict, flows: Flows, cell: Ints) -> Floats:
     return lowest
 
 
-def _latest(flows: Flows, retests: Flows, ports: int) -> Flows:
-    """Each flow's retest in place of its first measurement."""
-    keys = [part.source * ports + part.target for part in (flows, retests)]
-    return Flows.join([flows[~np.isin(*keys)], retests])
-
-
 def _heat_map(page: Page, verdict: Verdict, flows: Flows, survey: Survey) -> None:
     from matplotlib import colormaps
 
@@ -108,7 +102,8 @@ def _heat_map(page: Page, verdict: Verdict, flows: Flows, survey: Survey) -> Non
     caption = "The rate of each pair while the other pairs of its round ran. "
     if shared:
         # With so many flows to a cell, one of them has nearly always met another on its way.
-        flows = _latest(flows, survey.flows(RETEST), topology.ports)
+        retests = survey.flows(RETEST)
+        flows = Flows.join([flows[~flows.among(retests)], retests])
         caption = "Hosts share cells, and each shows its slowest pair, retested if it was slow. "
     caption += "Hosts are in the order of their switches. Grey was not measured."
     lowest = slowest_by_cell(verdict, flows, cell)

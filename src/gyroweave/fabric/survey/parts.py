@@ -3,12 +3,14 @@
 A part is one integer, so that those of a million flows can be compared as arrays.
 """
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 import numpy as np
 
-from gyroweave.fabric.survey.topology import NONE, Ints, Topology
+from gyroweave.fabric.survey.topology import NONE, Ints, Mask, Topology
 
+LINK_COLUMN = 2  # of the table from `crossed`
 _BITS = 24
 
 
@@ -77,7 +79,9 @@ def crossed(topology: Topology, source: Ints, target: Ints) -> Ints:
     )
 
 
-LINK_COLUMN = 2
+def crosses(table: Ints, some: Iterable[int]) -> Mask:
+    """Which flows, in a table from `crossed`, cross any of these parts."""
+    return np.asarray(np.isin(table, list(some)).any(axis=1))
 
 
 def joins_groups(topology: Topology, packed: int) -> bool:

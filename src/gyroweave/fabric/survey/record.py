@@ -38,6 +38,10 @@ class Flows:
     def __getitem__(self, rows: Mask | Ints) -> "Flows":
         return Flows(*(column[rows] for column in vars(self).values()))
 
+    def among(self, others: "Flows") -> Mask:
+        """Which of these have the source and target of one of the others."""
+        return np.isin(self.source << 32 | self.target, others.source << 32 | others.target)
+
     @staticmethod
     def join(parts: list["Flows"]) -> "Flows":
         ports, rates = np.empty(0, np.int64), np.empty(0)

@@ -41,7 +41,7 @@ def wanted_retests(evidence: Evidence) -> list[Pair]:
         wanted += _among_suspects(evidence, guilty)
     rows = np.flatnonzero(evidence.grades.slow & ~evidence.retested)
     crossed = evidence.crossed[rows]
-    rows = rows[~explained(evidence, found, crossed) & ~np.isin(crossed, pending).any(axis=1)]
+    rows = rows[~explained(evidence, found, crossed) & ~parts.crosses(crossed, pending)]
     wanted += _slowest(evidence, rows)
     return list(dict.fromkeys([*wanted, *found.unconfirmed]))
 

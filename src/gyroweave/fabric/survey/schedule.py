@@ -146,7 +146,7 @@ def _across_dragonfly(
     }
     exact: dict[str, list[Pair]] = {stage: [] for stage in STAGES}
     exact["system"] += topology.links
-    unlisted = []
+    unlisted: list[Pair] = []
     for switch, siblings in enumerate(children):
         for a, b in combinations(siblings, 2):
             if frozenset((a, b)) not in listed:
