@@ -243,3 +243,32 @@ def test_the_address_sanitizer_finds_nothing(emulation):
     command = [sys.executable, "-m", "pytest", "-x", "-s", *files, "-k", "not hardware"]
     result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+
+
+FAULTY = """
+template <class T> struct ComplexOf;
+extern "C" __global__ void __launch_bounds__(4)
+    rotate(double* out, long long waiting) {
+    __shared__ double cells[4];
+    cells[threadIdx.x] = threadIdx.x;
+    if (threadIdx.x < waiting) __syncthreads();
+    out[threadIdx.x] = cells[(threadIdx.x + 1) % 4];
+}
+"""
+
+
+def test_the_emulator_catches_missing_barriers_and_wrong_arguments(emulation):
+    cupy = Device("double").cupy
+    kernel, out = cupy.RawModule(code=FAULTY).get_function("rotate"), cupy.empty(4)
+    for emulation.reverse in (False, True):
+        with pytest.raises(AssertionError, match="missed a barrier"):
+            kernel((1,), (4,), (out, np.int64(2)))
+        kernel((1,), (4,), (out, np.int64(0)))
+        assert np.isnan(out.get()).any()
+        kernel((1,), (4,), (out, np.int64(4)))
+        assert out.get().tolist() == [1, 2, 3, 0]
+    with pytest.raises(AssertionError, match="takes i8"):
+        kernel((1,), (4,), (out, np.int32(4)))
+    for mix in (np.asarray, np.ones(4).__add__):
+        with pytest.raises(TypeError):
+            mix(out)

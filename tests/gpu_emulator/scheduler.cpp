@@ -20,13 +20,13 @@ constexpr int kMostThreads = 1024, kStackBytes = 1 << 17;
 
 struct Fiber {
     ucontext_t context;
+    void* landing[5];
     char* stack;
-    bool finished;
+    bool started, finished;
 };
 
-Fiber fibers[kMostThreads];
+Fiber fibers[kMostThreads], scheduler;
 Fiber* running;  // null while threads run without fibers
-ucontext_t scheduler;
 void (*kernel)(void**);
 void** arguments;
 bool diverged;
@@ -36,23 +36,46 @@ Extent place(long long index, Extent extent) {
             unsigned(index / extent.x / extent.y)};
 }
 
-void fiber_main() {
-    kernel(arguments);
-    running->finished = true;
+[[gnu::noinline]] void resume(Fiber& fiber) {
+    if (fiber.started) __builtin_longjmp(fiber.landing, 1);
+    fiber.started = true;
+    setcontext(&fiber.context);
 }
 
+// swapcontext makes a system call each time, but it is the only switch that ASan can follow.
+[[gnu::noinline]] void switch_over(Fiber& from, Fiber& to) {
+    from.started = true;
+#if defined(__SANITIZE_ADDRESS__) || !defined(__x86_64__)
+    to.started = true;
+    swapcontext(&from.context, &to.context);
+#else
+    if (!__builtin_setjmp(from.landing)) resume(to);
+#endif
+}
+
+void fiber_main() {
+    for (;;) {
+        kernel(arguments);
+        running->finished = true;
+        switch_over(*running, scheduler);
+    }
+}
+
+// A fiber that has finished a thread waits for the next. Any other is made anew.
 void start(Fiber& fiber) {
-    if (!fiber.stack) fiber.stack = static_cast<char*>(std::malloc(kStackBytes));
-    getcontext(&fiber.context);
-    fiber.context.uc_stack = {fiber.stack, 0, kStackBytes};
-    fiber.context.uc_link = &scheduler;
+    if (!fiber.finished) {
+        if (!fiber.stack) fiber.stack = static_cast<char*>(std::malloc(kStackBytes));
+        getcontext(&fiber.context);
+        fiber.context.uc_stack = {fiber.stack, 0, kStackBytes};
+        makecontext(&fiber.context, fiber_main, 0);
+        fiber.started = false;
+    }
     fiber.finished = false;
-    makecontext(&fiber.context, fiber_main, 0);
 }
 
 bool finishes(Fiber& fiber) {
     running = &fiber;
-    swapcontext(&scheduler, &fiber.context);
+    switch_over(scheduler, fiber);
     running = nullptr;
     return fiber.finished;
 }
@@ -80,7 +103,7 @@ void run_block(int threads, bool reverse) {
 
 extern "C" void __syncthreads() {
     if (running) {
-        swapcontext(&running->context, &scheduler);
+        switch_over(*running, scheduler);
     } else {
         diverged = true;
     }

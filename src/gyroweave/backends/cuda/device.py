@@ -7,22 +7,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from gyroweave.backends.precision import complex_type, real_type
 from gyroweave.errors import InputError
 
 DeviceArray: TypeAlias = Any  # cupy.ndarray, which is optional and has no type information
 
-_REAL_TYPES = {"double": np.float64, "single": np.float32}
 _OLDEST_CUPY = 14
 
 
 class UntestedBackendWarning(UserWarning):
     """The backend has been checked in an emulator, but not on the hardware that it is for."""
-
-
-def real_type(precision: str) -> np.dtype[Any]:
-    if precision not in _REAL_TYPES:
-        raise InputError(f"there is no precision {precision!r}; choose double or single")
-    return np.dtype(_REAL_TYPES[precision])
 
 
 def find_cupy() -> ModuleType:
@@ -54,7 +48,7 @@ class Device:
     def __init__(self, precision: str) -> None:
         self.precision = precision
         self.real = real_type(precision)
-        self.complex = np.result_type(self.real, np.complex64)
+        self.complex = complex_type(precision)
         self.cupy = find_cupy()
 
     @property

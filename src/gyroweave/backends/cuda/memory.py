@@ -5,10 +5,11 @@ import math
 from gyroweave.backends.block import Block
 from gyroweave.backends.cuda.batches import MOST_PITCHES_IN_REGISTERS, planes_in_a_batch
 from gyroweave.backends.cuda.bracket import plan_bracket
-from gyroweave.backends.cuda.device import Device, real_type
+from gyroweave.backends.cuda.device import Device
 from gyroweave.backends.cuda.factored import PITCH_SUMS
 from gyroweave.backends.cuda.tables import state_shape
 from gyroweave.backends.cuda.transfers import BUFFER_BYTES
+from gyroweave.backends.precision import complex_type
 from gyroweave.errors import InputError
 from gyroweave.model.collisions.operator import CollisionOperator
 
@@ -20,7 +21,7 @@ _OUTPUT_ROWS = 40  # for each species on one plane: projections, carriers and th
 def device_memory_needed(block: Block, states: int, precision: str) -> dict[str, int]:
     """Bytes by purpose."""
     model, grid = block.model, block.model.grid
-    itemsize = 2 * real_type(precision).itemsize
+    itemsize = complex_type(precision).itemsize
     planes, _, modes = shape = state_shape(block)
     state = itemsize * math.prod(shape)
     workspace = 2 * BUFFER_BYTES + 16 * _OUTPUT_ROWS * grid.n_species * modes

@@ -15,6 +15,7 @@ from gyroweave.backends.cuda.program import (
     structure,
 )
 from gyroweave.backends.cuda.tables import Tables
+from gyroweave.backends.precision import rounded
 from gyroweave.model.arrays import Complex, Index
 
 BUFFER_BYTES = 64 << 20
@@ -39,13 +40,14 @@ class Transfers:
 
     def write(self, state: DeviceArray, part: Part, values: Complex) -> None:
         planes, slots, harmonics, radial = axes = self._axes(part)
-        values = np.broadcast_to(values, [len(axis) for axis in axes])
+        device, values = self._device, np.broadcast_to(values, [len(axis) for axis in axes])
         for some_planes, some_slots in _pieces(values.shape):
             piece = values[some_planes, some_slots]
             # What is broadcast crosses the bus once.
             distinct = piece[tuple(slice(None if step else 1) for step in piece.strides)]
             where = planes[some_planes], slots[some_slots], harmonics, radial
-            self._copy("scatter", self._device.upload(distinct, complex), state, *where)
+            buffer = device.upload(rounded(distinct, device.precision), device.complex)
+            self._copy("unpack", buffer, state, *where)
 
     def pack(self, state: DeviceArray, box: Box) -> DeviceArray:
         buffer = self._device.cupy.empty(box.shape, self._device.complex)

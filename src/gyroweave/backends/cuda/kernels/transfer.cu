@@ -29,13 +29,6 @@ extern "C" __global__ void __launch_bounds__(kThreads)
                 [&](Index there, Index here) { buffer[here] = widen(state[there]); });
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads)
-    scatter(const Wide* __restrict__ buffer, Complex* __restrict__ state, Piece piece,
-            const int* __restrict__ indices) {
-    for_element(piece, indices,
-                [&](Index there, Index here) { state[there] = narrow(buffer[here]); });
-}
-
 // These two keep the precision of the state.
 extern "C" __global__ void __launch_bounds__(kThreads)
     pack(Complex* __restrict__ buffer, const Complex* __restrict__ state, Piece piece,
