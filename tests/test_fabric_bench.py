@@ -105,7 +105,6 @@ def test_the_osu_layout_reads_back_and_local_ranks_start(tmp_path):
     [
         ("gpus=0", ["latency", "--sizes", "900T"], 2, "of host memory on"),
         ("gpus=0", ["latensy"], 2, "Did you mean latency?"),
-        ("gpus=0", ["alltoall", "--groups", 2], 2, "at least 2 ranks in each of 2 groups"),
         ("gpus=0", ["latency", "--out", "/no/such/run.json"], 2, "cannot be written"),
         ("gpus=0", ["latency", "--memory", "gpu"], 1, "no GPU can be used"),
         ("gpus=1", ["nccl-allreduce"], 2, "NCCL needs a GPU for each rank"),

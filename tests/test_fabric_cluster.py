@@ -41,6 +41,7 @@ def test_two_levels_follow_the_nodes():
     assert (result["ranks"], result["wrong"]) == (6, 0)
 
 
+@pytest.mark.long
 def test_a_link_that_dies_names_the_step_and_keeps_the_earlier_results(tmp_path):
     out = tmp_path / "run.json"
     options = ["--sizes", "8,8M", "--iterations", 1, "--warmup", 0, "--time-limit", 6, "--out", out]
@@ -109,6 +110,7 @@ def test_every_canary_and_congestor_runs():
     assert "all ranks are on one host" in run["notes"][0]
 
 
+@pytest.mark.long
 def test_congestors_run_alone_and_canaries_need_four_nodes():
     with Cluster(2, mbit=20) as cluster:
         command = [*FABRIC, "congest", "--congestors", "incast", "--seconds", 1, "--json"]

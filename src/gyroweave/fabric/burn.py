@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -26,7 +27,10 @@ from gyroweave.fabric.timing import Tally
 from gyroweave.fabric.watchdog import time_limit
 
 # The type and, as in gpu-burn, how far an element may lie from that of the first product.
-PRECISIONS = {"single": (np.float32, 1e-3), "double": (np.float64, 1e-7)}
+PRECISIONS: dict[str, tuple[Any, float]] = {
+    "single": (np.float32, 1e-3),
+    "double": (np.float64, 1e-7),
+}
 _DEFAULT_ORDER = {"host": 2048, "gpu": 8192}
 _DEFAULT_FILL = {"host": 0.0, "gpu": 0.9}
 _WORKING_MATRICES = 6  # two factors, the first product, and the temporaries of a comparison

@@ -1,12 +1,10 @@
 """How much other jobs' traffic slows a job: GPCNet's canaries, quiet and then under load."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +19,6 @@ from gyroweave.fabric.loops import LARGEST_MESSAGE, Loop
 from gyroweave.fabric.memory import Memory
 from gyroweave.fabric.results import Result, rate
 from gyroweave.fabric.timing import Pacer, Tally, largest
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 _SMALL = 8
 _RING_MESSAGES = 8  # to each neighbour, in the tests of bandwidth
@@ -150,7 +145,7 @@ class Congestion:
             # Ranks with the same local index talk to each other, so all traffic leaves the node.
             self._team: Any = world.Split(role, world.rank)
             order = node if self._watching else groups[role].index(node)
-            self._comm: MPI.Intracomm = self._team.Split(local, order)
+            self._comm: Any = self._team.Split(local, order)
             self._signals = world.Dup()
             # Only a root holds a window of messages for every other rank of its group.
             blocks = self._comm.size * (options.window if self._comm.rank == 0 else 1)

@@ -112,14 +112,17 @@ def describe(
     place = {"host": socket.gethostname(), "cores": ",".join(_ranges(own_cores()))}
     if isinstance(memory, GpuMemory):
         place["gpu"] = memory.bus_id
-    mine = (place, local_settings() | dict(declared or {}))
+    settings = local_settings()
+    if job and mpi.library().family != "openmpi":  # Open MPI's files may be there all the same
+        settings = {k: v for k, v in settings.items() if not k.startswith("OMPI_")}
+    mine = (place, settings | dict(declared or {}))
     everyone = (job and job.world.gather(mine)) or [mine]
     context = {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "hosts": list(dict.fromkeys(place["host"] for place, _ in everyone)),
         "ranks": len(everyone),
         "binding": [place for place, _ in everyone],
-        **summarise_settings([settings for _, settings in everyone]),
+        **summarise_settings([own for _, own in everyone]),
     }
     if job:
         library = mpi.library()

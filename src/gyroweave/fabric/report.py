@@ -78,11 +78,13 @@ def _add_circumstances(page: Page, runs: Mapping[str, Run]) -> None:
     }
     for key in ("date", "hosts", "nodes", "ranks", "memory", *FEATURES):
         rows[key.replace("_", " ")] = [_words(run.context.get(key)) for run in everything]
-    for part in ("settings", "options"):
-        known = [_part(run, part) for run in everything if _part(run, part)]
-        for key in sorted(set().union(*known)):
-            if any(other.get(key) != known[0].get(key) for other in known):
-                rows[key] = [_words(_part(run, part).get(key)) for run in everything]
+    # What differs between runs of one command.
+    for part, prefix in (("settings", ""), ("options", "option ")):
+        for kind in dict.fromkeys(run.kind for run in everything):
+            known = [_part(run, part) for run in everything if run.kind == kind]
+            for key in sorted(set().union(*known)):
+                if any(other.get(key) != known[0].get(key) for other in known):
+                    rows[prefix + key] = [_words(_part(run, part).get(key)) for run in everything]
     table = [[title, *cells] for title, cells in rows.items() if set(cells) != {"-"}]
     page.table(["", *runs], table)
     for name, run in runs.items():
@@ -139,14 +141,15 @@ def _add_test(page: Page, test: str, series: Series) -> None:
         (_draw_curves if curves else _draw_bars)(left, series, metric)
         if size is not None:
             _draw_distributions(figure.add_subplot(1, 2, 2), series, size)
-    for name, results in series.items() if curves else [(test, everything)]:
-        rows = tabulate(results)
-        if not curves:
-            names = ["", *(label for label, some in series.items() for _ in some)]
-            page.table(["run", *rows[0]], [[n, *row] for n, row in zip(names, rows)][1:])  # noqa: B905
-            continue
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        page.listing(name, "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows))
+    if curves:
+        for name, results in series.items():
+            rows = tabulate(results)
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            page.listing(name, "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows))
+    else:
+        names = ["run", *(name for name, results in series.items() for _ in results)]
+        header, *rows = ([n, *row] for n, row in zip(names, tabulate(everything), strict=True))
+        page.table(header, rows)
 
 
 def _styled(series: Series) -> list[tuple[str, Sequence[Result], dict[str, Any]]]:

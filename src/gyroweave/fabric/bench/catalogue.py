@@ -142,7 +142,7 @@ ALIASES = {
 
 def choose(names: Iterable[str]) -> list[Benchmark]:
     """The tests of these names or of OSU's. "all" is every test that needs no NCCL."""
-    chosen = {}
+    chosen: dict[str, Benchmark] = {}
     for given in names:
         name = given.lower().replace("_", "-").removeprefix("osu-")
         name = ALIASES.get(name, name)

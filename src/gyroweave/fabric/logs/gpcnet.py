@@ -45,7 +45,11 @@ def read(log: Log) -> None:
                 raise log.error(f"has {len(cells)} cells, but its table has {len(columns)}")
             count = ranks * watching // nodes if ranks and nodes and watching else ranks
             test = _NAMES.get(name[1], slug(name[1]))
-            _add(log, Result(test, int(name[2]), phase, ranks=count), dict(zip(columns, cells)))  # noqa: B905
+            _add(
+                log,
+                Result(test, int(name[2]), phase, ranks=count),
+                dict(zip(columns, cells, strict=True)),
+            )
 
 
 def _add(log: Log, result: Result, row: Mapping[str, str]) -> None:
