@@ -33,6 +33,7 @@ from support import (
     small_case,
     write_input,
 )
+from testbed import find_mpi
 
 from gyroweave import Case, InputError, RunError, Simulation, run
 from gyroweave.storage import restart
@@ -91,6 +92,30 @@ def test_a_run_stopped_again_and_again_is_identical_to_an_unbroken_one(keys, tmp
         assert run(split, should_stop=stop_at_step(steps)).status == "interrupted"
     run(split)
     assert_same_results(split, whole)
+
+
+def test_a_run_continues_exactly_in_single_precision(tmp_path):
+    keys = DEMANDING | {"ERROR_TOL": 1e-5}
+    whole, split = (write_input(tmp_path / name, keys) for name in ("whole", "split"))
+    run(whole, precision="single")
+    run(split, precision="single", should_stop=stop_at_step(5))
+    in_double = copy(split, tmp_path / "double")
+    run(split, precision="single")
+    assert_same_results(split, whole)
+    run(in_double)
+    name = "bin.cgyro.kxky_phi"
+    assert_close(np.fromfile(in_double / name), np.fromfile(whole / name), 1e-4)
+
+
+@pytest.mark.long
+def test_a_run_continues_on_other_numbers_of_ranks(whole, stopped, tmp_path):
+    copy(stopped, tmp_path)
+    for ranks, until in [(3, 0.2), (2, 0.22)]:
+        find_mpi().run(ranks, command("run", tmp_path, "--until", until), timeout=300).check()
+        assert (tmp_path / "out.cgyro.hosts").read_text().count("RANK=") == ranks
+    run(tmp_path, until=END)
+    for name in ("bin.cgyro.ky_flux", "bin.cgyro.kxky_phi"):
+        assert_close(np.fromfile(tmp_path / name), np.fromfile(whole / name), 1e-9)
 
 
 def test_a_run_continues_on_another_backend(whole, stopped, tmp_path):

@@ -1,6 +1,5 @@
 """Shows a run as it goes: a line for each record, and on a terminal a live bar below them."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from rich import progress
 from rich.console import Console
 
 from gyroweave.case import Case
-from gyroweave.cli.console import abandon_stdout, format_seconds, notice, say
+from gyroweave.cli.console import abandon_stdout, format_seconds, notice, on_terminal, say
 from gyroweave.errors import RunError
 from gyroweave.model.transport import Channel
 from gyroweave.solver.launch import Observer
@@ -45,7 +44,7 @@ class Progress(Observer):
             console=Console(highlight=False),
             transient=True,
             auto_refresh=False,  # a drawing thread would take a core from the kernels
-            disable=quiet or not os.isatty(1),
+            disable=quiet or not on_terminal(),
         )
         self._task = self._bar.add_task("setting up", total=None, pace="")
         self._done = self._steps = 0

@@ -178,7 +178,13 @@ class Launch:
         if has_work:
             self._summary(Status.RUNNING).write(self._folder)
         write_startup_files(self._folder, simulation.model)
-        self._logs.start(simulation.description, simulation.memory, simulation.time, start.origin)
+        self._logs.start(
+            simulation.description,
+            simulation.memory,
+            simulation.time,
+            start.origin,
+            simulation.team.hosts,
+        )
         self._logs.event("started", self._setup_seconds)
         for note in self._notes:
             self._note(note)

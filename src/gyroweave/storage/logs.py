@@ -1,7 +1,7 @@
 """The logs among CGYRO's files. Public tools match the INFO, EXIT and ERROR lines word for word."""
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -26,7 +26,14 @@ class Logs:
         self._folder, self._model = folder, model
         self._silent = model.case["SILENT_FLAG"] == 1
 
-    def start(self, backend: str, memory: dict[str, int], time: float, origin: str | None) -> None:
+    def start(
+        self,
+        backend: str,
+        memory: dict[str, int],
+        time: float,
+        origin: str | None,
+        hosts: Sequence[str] = (),
+    ) -> None:
         """`origin` is CGYRO's line about the restart data that the launch starts from, if any."""
         folder, version = self._folder, f"gyroweave {__version__}"
         if not self._silent:
@@ -35,8 +42,9 @@ class Logs:
         sizes = [*memory.items(), ("total", sum(memory.values()))]
         table = "".join(f"{purpose:<14}{size / 1e6:12.1f} MB\n" for purpose, size in sizes)
         replace_file(folder / "out.cgyro.memory", "Estimated peak memory\n" + table)
-        host = f"RANK=0 C1=0 C2=0 host={socket.gethostname()}"
-        replace_file(folder / "out.cgyro.hosts", host.ljust(63) + "\n")
+        ranks = enumerate(hosts or [socket.gethostname()])
+        lines = (f"RANK={rank} C1={rank} C2=0 host={host}".ljust(63) + "\n" for rank, host in ranks)
+        replace_file(folder / "out.cgyro.hosts", "".join(lines))
         line = f"{_now()} [{version} [follows {CGYRO_COMMIT}]][{backend}][{time}]\n"
         (append_to_file if origin else replace_file)(folder / "out.cgyro.version", line)
 
