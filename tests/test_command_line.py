@@ -120,7 +120,10 @@ def test_bad_input_gives_status_2_and_changes_nothing(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "phrase"),
-    [(["--backend", "gpu"], "choose from auto, cpu, numpy"), (["--threads", "0"], "from 1 to")],
+    [
+        (["--backend", "gpu"], "choose from auto, cpu, cuda, numpy"),
+        (["--threads", "0"], "from 1 to"),
+    ],
 )
 def test_bad_options_give_status_2(options, phrase, tmp_path):
     assert_fails(gyroweave("run", write_input(tmp_path), *options), 2, phrase)
