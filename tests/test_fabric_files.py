@@ -111,7 +111,7 @@ def test_public_logs_import_with_their_values(name, tmp_path):
 
 
 def read(folder, text, name="log", **options):
-    (folder / name).write_text(text)
+    (folder / name).write_text(text, "utf-8")
     return read_run(folder / name, **options)
 
 
@@ -154,7 +154,7 @@ PERFTEST = """\
 
 def test_newer_layouts_and_several_programs_in_one_log(tmp_path):
     labelled = "".join(f" 0: {line}\r\n" for line in (OSU + IMB + PERFTEST).splitlines())
-    run = read(tmp_path, labelled)
+    run = read(tmp_path, labelled.replace("OSU ", "OSU\N{NO-BREAK SPACE}"))
     assert [(r.test, r.size_bytes, r.seconds) for r in run.results[:5]] == [
         ("latency", 1, 1.5e-6),
         ("latency", 2, 1.6e-6),

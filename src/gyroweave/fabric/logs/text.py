@@ -24,7 +24,8 @@ class Log:
         self.path, self.collective = path, collective
         self.run = Run("import", "", context={"file": path.name})
         self.programs: dict[str, None] = {}
-        self._lines = [_DECORATION.sub("", line[:_LONGEST_LINE]) for line in text.splitlines()]
+        lines = text.replace("\N{NO-BREAK SPACE}", " ").splitlines()  # as pasted from a web page
+        self._lines = [_DECORATION.sub("", line[:_LONGEST_LINE]) for line in lines]
         self._number = 0
 
     def __iter__(self) -> Iterator[str]:

@@ -181,7 +181,7 @@ def _from_toml(path: Path) -> tuple[list[Expectation], float]:
         document = tomllib.loads(read_text(path))
         _require_known(document, ("schema", "description", "tolerance", "expect"))
         if document.get("schema", SCHEMA) != SCHEMA:
-            raise ValueError(f"has schema {document['schema']}, and this release reads {SCHEMA}")
+            raise ValueError(f"has schema {document['schema']!r}, and this release reads {SCHEMA}")
         tolerance, entries = (
             document.get("tolerance", DEFAULT_TOLERANCE),
             document.get("expect", []),
