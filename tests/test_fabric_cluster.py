@@ -27,7 +27,8 @@ def test_bandwidth_is_the_rate_of_the_link(family, mbit):
     "test", ["cgyro", *(pytest.param(name, marks=pytest.mark.long) for name in ("halo", "pencil"))]
 )
 def test_a_pattern_sends_the_bytes_that_it_claims(test):
-    options = ["--sizes", "2M", "--iterations", 1, "--warmup", 0, "--json"]
+    # Large, since a busy host sends a few TCP segments twice.
+    options = ["--sizes", "16M", "--iterations", 1, "--warmup", 0, "--json"]
     with Cluster(4, mbit=None) as cluster:
         (result,) = results_of(cluster.run([*FABRIC, "bench", test, *options]))
         counted = cluster.counter("n1")
