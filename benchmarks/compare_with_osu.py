@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections import defaultdict
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from gyroweave.fabric.logs import read_run
@@ -24,7 +25,7 @@ from gyroweave.fabric.sizes import format_size
 from gyroweave.fabric.tables import format_metric
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from testbed import GYROWEAVE, Mpi, find_mpi
+testbed = import_module("testbed")
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ COMPARISONS = (
 )
 
 
-def run_batch(using: Mpi, command: list[str]) -> list[Result]:
+def run_batch(family: str, command: list[str]) -> list[Result]:
+    using = testbed.find_mpi(family)
     root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     with tempfile.NamedTemporaryFile() as log:
         subprocess.run(
@@ -61,12 +63,12 @@ def run_batch(using: Mpi, command: list[str]) -> list[Result]:
     return run.results
 
 
-def compare(using: Mpi, folder: Path, what: Comparison, seconds: float) -> bool:
+def compare(family: str, folder: Path, what: Comparison, seconds: float) -> bool:
     warmup, iterations = str(what.warmup), str(what.iterations)
     commands = {
         "OSU": [os.fspath(folder / what.program), "-m", what.sizes, "-x", warmup, "-i", iterations],
         "gyroweave": [
-            *(*GYROWEAVE, "fabric", "bench", what.test, "--json", "--sizes", what.sizes),
+            *(*testbed.GYROWEAVE, "fabric", "bench", what.test, "--json", "--sizes", what.sizes),
             *("--warmup", warmup, "--iterations", iterations),
         ],
     }
@@ -75,7 +77,7 @@ def compare(using: Mpi, folder: Path, what: Comparison, seconds: float) -> bool:
     while rounds == 0 or time.monotonic() < end:
         rounds += 1
         for name in sorted(commands, reverse=rounds % 2 == 0):
-            for result in run_batch(using, commands[name]):
+            for result in run_batch(family, commands[name]):
                 seen[result.size_bytes][name].append(getattr(result, what.metric))
 
     print(f"\n{what.test} against {what.program}, best of {rounds}")
@@ -102,10 +104,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=20, help="for each comparison")
     parser.add_argument("--only", choices=[what.test for what in COMPARISONS])
     given = parser.parse_args()
-    using = find_mpi(given.family)
+    using = testbed.find_mpi(given.family)
     print(using.library.name)
     chosen = [what for what in COMPARISONS if given.only in (None, what.test)]
-    verdicts = [compare(using, given.folder.resolve(), what, given.seconds) for what in chosen]
+    verdicts = [
+        compare(given.family, given.folder.resolve(), what, given.seconds) for what in chosen
+    ]
     sys.exit(0 if all(verdicts) else 1)
 
 
