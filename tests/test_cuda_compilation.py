@@ -71,10 +71,10 @@ def sources(precision, monkeypatch):
         return large, emulation.sources - large
 
 
-SETTINGS = [("double", "sm_90"), ("double", "sm_80"), ("single", "sm_90"), ("single", "sm_80")]
+SETTINGS = [("double", "sm_90"), ("single", "sm_80"), ("double", "sm_80"), ("single", "sm_90")]
 
 
-@pytest.mark.parametrize("setting", quick_or_long(SETTINGS, SETTINGS[:3]), ids=str)
+@pytest.mark.parametrize("setting", quick_or_long(SETTINGS, SETTINGS[:2]), ids=str)
 def test_every_kernel_compiles_and_none_of_nl03_spills(setting, monkeypatch):
     precision, architecture = setting
     large, small = sources(precision, monkeypatch)

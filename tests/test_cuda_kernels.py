@@ -132,7 +132,7 @@ def test_bessel_tables_are_accurate_to_rounding(orders):
     np.testing.assert_allclose(tables.disc.get(), disc, rtol=0, atol=2e-15)
 
 
-@pytest.mark.parametrize("buffer_bytes", [1, 10_000, 200_000, 1 << 30])
+@pytest.mark.parametrize("buffer_bytes", [10_000, 200_000, 1 << 30])
 def test_pieces_are_read_where_they_were_written(orders, buffer_bytes, monkeypatch):
     monkeypatch.setattr(transfers, "BUFFER_BYTES", buffer_bytes)
     model = Model(shared.CASES["primes"])

@@ -124,7 +124,8 @@ def test_a_checkpoint_continues_exactly(orders, tmp_path):
 
 
 @needs_reference
-@pytest.mark.parametrize("name", quick_or_long(reference.CASES, reference.CASES[:1]))
+@pytest.mark.long
+@pytest.mark.parametrize("name", reference.CASES)
 def test_every_file_agrees_with_cgyro(orders, name, tmp_path):
     reference.run_copy(REFERENCE / "cases" / name, tmp_path, "cuda")
     reference.compare_folders(tmp_path, REFERENCE / "cases" / name)
@@ -200,7 +201,7 @@ def work(team):
 
 on_ranks(MPI.COMM_WORLD, work)
 """
-RANKS = [("nccl", 3, "pitch"), ("staged", 2, "theta")]
+RANKS = [("nccl", 2, "species"), ("nccl", 3, "pitch"), ("staged", 2, "theta")]
 
 
 @pytest.mark.parametrize("setting", quick_or_long(RANKS, RANKS[:1]), ids=str)
