@@ -16,7 +16,9 @@ def on_terminal() -> bool:
     """Open MPI gives its ranks a terminal even when their output goes to a batch log."""
     if os.environ.get(TERMINAL) in ("0", "1"):
         return os.environ[TERMINAL] == "1"
-    return os.isatty(1) and "OMPI_COMM_WORLD_RANK" not in os.environ
+    return (
+        sys.stdout is not None and sys.stdout.isatty() and "OMPI_COMM_WORLD_RANK" not in os.environ
+    )
 
 
 def _to_stderr(label: str, colour: str, message: str) -> None:
@@ -46,6 +48,13 @@ def say(line: str = "") -> None:
     except OSError as error:
         abandon_stdout()
         raise RunError(f"standard output: {error.strerror}") from error
+
+
+def reserve_stdout() -> None:
+    """Send to standard error what C libraries print, such as UCX's warnings and NCCL's log."""
+    if sys.stdout is not None and sys.stdout is sys.__stdout__:
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
 
 
 def abandon_stdout() -> None:

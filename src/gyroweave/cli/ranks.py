@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import typer
 
-from gyroweave.cli.console import TERMINAL, on_terminal
+from gyroweave.cli.console import TERMINAL, on_terminal, reserve_stdout
 from gyroweave.errors import GyroweaveError, InputError
 from gyroweave.fabric import mpi
 
@@ -47,6 +47,7 @@ def on_job_ranks(
 
     if ranks == 1 or not in_job:
         return on_ranks(None, work)
+    reserve_stdout()
     try:
         communicator = job_communicator(os.path.abspath(folder))  # noqa: PTH100
     except InputError as error:

@@ -75,10 +75,11 @@ def memory_needed(
     per_plane += collisions.bytes_per_plane
     # The present fields, three past ones, a stage's, its moments, and the solver's coefficients.
     rows = 7 * (n_field + grid.n_species)
-    if issubclass(kind, DeviceBackend):
+    on_device = issubclass(kind, DeviceBackend)
+    if on_device:
         rows = 5 * n_field  # copies for output
-    else:
-        needs["collisions"] = len(block.planes) * per_plane + collisions.table_bytes
+    on_host = collisions.dense or not on_device  # dense matrices wait there for the first step
+    needs["collisions"] = on_host * len(block.planes) * per_plane + collisions.table_bytes
     rows += case.integer("EXCH_FLAG") * 6 * n_field * grid.n_species
     needs["fields"] = 16 * grid.n_modes * len(block.stored_planes) * rows
     needs.setdefault("workspace", 0)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gyroweave.cli.console import complain, notice, print_json, print_table, say
+from gyroweave.cli.console import complain, notice, print_json, print_table, reserve_stdout, say
 from gyroweave.errors import GyroweaveError, InputError
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class Ranks:
         from gyroweave.fabric.job import Job
 
         if self._as_json:
-            _reserve_stdout()
+            reserve_stdout()
         self.job = job = Job(self._limit)
         problem = None
         with job.step("checking the output file"):
@@ -125,13 +125,6 @@ class Ranks:
     def leads(self) -> bool:
         """Whether this is the rank that prints and writes."""
         return self.job is None or self.job.world.rank == 0
-
-
-def _reserve_stdout() -> None:
-    """Send to standard error what C libraries print, such as UCX's warnings and NCCL's log."""
-    if sys.stdout is not None and sys.stdout is sys.__stdout__:
-        sys.stdout = os.fdopen(os.dup(1), "w")
-        os.dup2(2, 1)
 
 
 @contextmanager
