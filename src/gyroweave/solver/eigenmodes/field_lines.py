@@ -1,0 +1,41 @@
+"""The radial modes of a single harmonic, sorted into the field lines that link them."""
+
+import math
+
+import numpy as np
+
+from gyroweave.model import Model
+from gyroweave.model.arrays import Complex, Index, Real
+
+
+class FieldLines:
+    """There are BOX_SIZE lines. They are cut where the radial index wraps around."""
+
+    def __init__(self, model: Model) -> None:
+        modes, box = model.modes, model.case.integer("BOX_SIZE")
+        position = modes.twist_sign * modes.p
+        self.order: Index = np.lexsort((position, position % box))  # line by line, each rising
+        self.line: Index = position[self.order] % box
+        turns = (position[self.order] + modes.twist_sign * model.case["PX0"]) / box
+        self.angle: Real = model.geometry.theta + 2 * math.pi * turns[:, None]  # (turn, θ)
+        self.phase: Complex = np.exp(-2j * math.pi * model.plasma.q * turns)[:, None]
+        self._centre = int(np.flatnonzero(position[self.order] == 0)[0])
+
+    def unfold(self, values: Complex) -> Complex:
+        """From (..., θ, p) to (..., turn, θ), with the phase that makes each line continuous."""
+        return self.phase * values[..., self.order].swapaxes(-1, -2)
+
+    def fold(self, values: Complex) -> Complex:
+        """The inverse of `unfold`."""
+        return (values * self.phase.conj()).swapaxes(-1, -2)[..., np.argsort(self.order)]
+
+    def parity(self, phi: Complex) -> float:
+        """From 1 for an unfolded φ that is even about θ = 0 at p = 0, to −1 for an odd one."""
+        n_theta = phi.shape[-1]
+        line = self.line == 0
+        values = phi[line].ravel()
+        twice_centre = (2 * (self._centre - int(np.argmax(line))) + 1) * n_theta
+        image = twice_centre - np.arange(values.size)
+        inside = (image >= 0) & (image < values.size)
+        power = float(np.vdot(phi, phi).real)
+        return float(np.vdot(values[inside], values[image[inside]]).real / power) if power else 0.0
