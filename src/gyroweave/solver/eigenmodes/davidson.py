@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from gyroweave.model.arrays import Complex
+from gyroweave.solver.eigenmodes import dense
 from gyroweave.solver.eigenmodes.field_lines import FieldLines
 from gyroweave.solver.eigenmodes.preconditioner import Preconditioner
 from gyroweave.solver.eigenmodes.step import Step
@@ -27,6 +28,7 @@ _RETUNE = 10  # between factorisations, at least
 # In units of the typical rate.
 _SMALLEST_RATE = 0.01  # residuals of slower modes are relative to this
 _MARGINAL = 1e-3  # slower growth is lost among the modes of the discrete continuum
+_CROWDED = 0.05  # below this growth rate, modes are many and close
 _LOWEST_STATION = 0.1
 
 _STATION_RATIO = 0.4  # of the frequencies of successive shifts
@@ -82,6 +84,12 @@ class Davidson:
         yield from self._converge(max(self._tolerance, _ROUGH), _FIRST_LOOK * self._count)
         for shift in self._stations():
             yield from self._survey(shift)
+        last = self.space.ritz_pairs()[: self._count][-1]
+        in_crowd = self._count > 1 and last.rate.real < _CROWDED * self.typical_rate
+        if in_crowd and self.step.model.grid.unknowns <= dense.MOST_UNKNOWNS:
+            self.space.clear()
+            for h in dense.leading_states(self.step, self._count):
+                self.space.add(h)
         yield from self._converge(self._tolerance)
 
     def _converge(

@@ -1,8 +1,8 @@
 """What the search for eigenmodes returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 from gyroweave.case import Case
 from gyroweave.model.arrays import Complex, Real
@@ -34,11 +34,16 @@ class Mode:
             return "mixed"
         return "ballooning" if self.evenness > 0 else "tearing"
 
-    def summary(self) -> dict[str, object]:
-        """All but the large arrays, for JSON. The weights are summed over the fields."""
+    def summary(self) -> dict[str, Any]:
+        """All but the state, for JSON. The weights are summed over the fields."""
         names = ("omega", "gamma", "residual", "converged", "direction", "parity", "evenness")
         weights = dict(zip(CHANNELS, self.weights.sum(axis=0).tolist(), strict=True))
-        return {name: getattr(self, name) for name in names} | {"weights": weights}
+        eigenfunction = {"angle": self.angle.tolist()} | {
+            name: {"real": values.real.tolist(), "imag": values.imag.tolist()}
+            for name, values in zip(FIELDS, self.eigenfunction, strict=False)
+        }
+        scalars = {name: getattr(self, name) for name in names}
+        return scalars | {"weights": weights, "eigenfunction": eigenfunction}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +56,7 @@ class Spectrum(Sequence[Mode]):
     steps: int  # all that were taken
     notices: tuple[str, ...]
     case: Case = field(repr=False)  # as it was given
-    # More states than the modes' own, unfolded along the field line, for a neighbour to start from.
+    # The best few states, as (velocity, turn, θ), for a similar case to start from.
     seeds: tuple[Complex, ...] = field(default=(), repr=False)
 
     @overload
@@ -64,14 +69,11 @@ class Spectrum(Sequence[Mode]):
     def __len__(self) -> int:
         return len(self.modes)
 
-    def __iter__(self) -> Iterator[Mode]:
-        return iter(self.modes)
-
     @property
     def stable(self) -> bool:
         return self.status == "stable"
 
-    def summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, Any]:
         return {
             "status": self.status,
             "time_step": self.time_step,

@@ -1,7 +1,7 @@
 """`modes`: from a case to its leading eigenmodes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 from gyroweave.case import Case
 from gyroweave.errors import InputError, RunError
 from gyroweave.model import Model
+from gyroweave.model.arrays import Complex
 from gyroweave.model.gyroaverage import PHI
 from gyroweave.solver import resources
 from gyroweave.solver.eigenmodes.davidson import Davidson, Watcher, capacity
@@ -24,7 +25,7 @@ from gyroweave.solver.eigenmodes.step import (
 )
 from gyroweave.solver.eigenmodes.subspace import RitzPair
 
-TOLERANCE = 1e-5
+TOLERANCE = 1e-4
 TIGHTEST, LOOSEST = 1e-10, 0.1
 MOST_MODES = 32
 _EXTRA_SEEDS = 3
@@ -37,7 +38,7 @@ def modes(
     count: int = 1,
     *,
     tolerance: float = TOLERANCE,
-    start: Spectrum | None = None,
+    start: Spectrum | Sequence[Complex] = (),
     max_iterations: int | None = None,
     backend: str = "auto",
     threads: int | None = None,
@@ -46,25 +47,28 @@ def modes(
     """The `count` fastest-growing eigenmodes of a case, or of the input in a folder.
 
     They are those of the solver's step at DELTA_T, or at a shorter step if that one is unstable.
-    `start` is the result for a similar case. `watch` is told at each iteration how many modes have
+    `start` is the result for a similar case, or its seeds. `watch` is told at each iteration how many modes have
     converged, and the residual of the next.
     """
     given = case if isinstance(case, Case) else Case.read(case)
     check_request(count, tolerance, max_iterations)
     case = single_harmonic(given)
     _require_room(case, count, backend, threads)
-    limit = max_iterations or 300 + 200 * count
+    limit = max_iterations or 400 + 200 * count
+    seeds = start.seeds if isinstance(start, Spectrum) else start or ()
     steps = 0
     for _ in range(_ATTEMPTS):
         with threadpool_limits(1):  # the products are too thin to gain from a pool of BLAS's own
             step = stable_step(case, backend, threads)
             search = Davidson(step, count, tolerance, watch)
             lines = FieldLines(step.model)
-            seeds = [s for s in (start.seeds if start else ()) if _fits(s.shape, step)]
-            pairs = search.search([lines.fold(s).swapaxes(0, 1).ravel() for s in seeds], limit)
+            starts = [lines.fold(s).swapaxes(0, 1).ravel() for s in seeds if _fits(s.shape, step)]
+            pairs = search.search(starts, limit)
             states = [search.space.state(pair) for pair in pairs[: count + _EXTRA_SEEDS]]
             # Just past the limit of stability, the step turns fast damping into slow growth.
-            growing = (h for h, pair in zip(states, pairs[:count], strict=False) if search.grows(pair))
+            growing = (
+                h for h, pair in zip(states, pairs[:count], strict=False) if search.grows(pair)
+            )
             garbled = any(step.error(h) > UNRESOLVED for h in growing)
             found = [_describe(search, pair, tolerance) for pair in pairs[:count]]
         steps += step.count
@@ -127,7 +131,9 @@ def _describe(search: Davidson, pair: RitzPair, tolerance: float) -> Mode:
     step, lines = search.step, FieldLines(search.step.model)
     h = search.space.state(pair)
     # From a fresh step, so that the figure does not rest on the search's own book-keeping.
-    residual = search.relative(pair, (step(h) - np.exp(pair.rate * step.time_step) * h) / step.time_step)
+    residual = search.relative(
+        pair, (step(h) - np.exp(pair.rate * step.time_step) * h) / step.time_step
+    )
     fields = lines.unfold(step.fields(h))
     weights = step.simulation.fluxes().mean[..., 0]
     peak = fields[PHI].flat[np.argmax(np.abs(fields[PHI]))] or 1.0

@@ -75,6 +75,9 @@ class Subspace:
         """(G − rate) times the state that was added last."""
         return np.asarray(self._image[self.size - 1] - rate * self._basis[self.size - 1])
 
+    def clear(self) -> None:
+        self.size = 0
+
     def shrink(self, keep: list[RitzPair]) -> None:
         """Keep only the span of these pairs. It costs no step."""
         k, rotation = self.size, np.linalg.qr(np.transpose([p.coordinates for p in keep]))[0]

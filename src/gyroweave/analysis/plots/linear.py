@@ -1,0 +1,103 @@
+"""Pictures of linear modes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gyroweave.analysis.quantities import FIELDS, SYMBOLS
+from gyroweave.model.arrays import Complex, Real
+from gyroweave.pages.figures import COLOURS
+
+TIME_LABEL = "t, a/cₛ"
+_MOST_LINES = 8
+
+
+def eigenfunctions_size(rows: int) -> tuple[float, float]:
+    return 10, 0.6 + 2.1 * rows
+
+
+def draw_modes(figure: Figure, modes: Sequence[Mapping[str, Any]]) -> None:
+    """A row for each mode, as `Mode.summary` gives them."""
+    names = [name for name in FIELDS if name in modes[0]["eigenfunction"]]
+    rows = figure.subplots(len(modes), len(names), sharex=True, squeeze=False)
+    for number, (row, mode) in enumerate(zip(rows, modes, strict=True), start=1):
+        stored = mode["eigenfunction"]
+        fields = {n: np.array(stored[n]["real"]) + 1j * np.array(stored[n]["imag"]) for n in names}
+        _draw_row(row, np.array(stored["angle"]), fields)
+        row[0].set_title(f"φ of mode {number}: ω = {mode['omega']:.3g}, γ = {mode['gamma']:.3g}")
+    _finish(rows)
+
+
+def draw_last_fields(figure: Figure, run: xr.Dataset) -> None:
+    names = [name for name in FIELDS if f"{name}_along_line" in run]
+    fields = {name: run[f"{name}_along_line"].values[-1].astype(complex) for name in names}
+    peak = fields[names[0]][np.argmax(np.abs(fields[names[0]]))] or 1
+    rows = figure.subplots(1, len(names), squeeze=False)
+    _draw_row(rows[0], run["ballooning_angle"].values, {n: f / peak for n, f in fields.items()})
+    _finish(rows)
+
+
+def _draw_row(row: Sequence[Axes], angle: Real, fields: Mapping[str, Complex]) -> None:
+    for axes, (name, values) in zip(row, fields.items(), strict=True):
+        size = np.abs(values)
+        axes.fill_between(angle / math.pi, -size, size, color="#e3e8ee", label="modulus")
+        axes.plot(angle / math.pi, values.real, label="real")
+        axes.plot(angle / math.pi, values.imag, label="imaginary")
+        axes.set_title(SYMBOLS[name])
+        axes.margins(x=0)
+
+
+def _finish(rows: Any) -> None:
+    rows[0, 0].legend(loc="lower left", fontsize="small")
+    for axes in rows[-1]:
+        axes.set_xlabel("ballooning angle θ/π")
+
+
+def draw_frequency_history(figure: Figure, run: xr.Dataset) -> None:
+    harmonics = np.flatnonzero(run["n"].values > 0) if run.sizes["ky"] > 1 else np.array([0])
+    harmonics = harmonics[:: -(-harmonics.size // _MOST_LINES)]
+    panels = figure.subplots(1, 2, sharex=True)
+    titles = {"gamma": "Growth rate γ, cₛ/a", "omega": "Frequency ω, cₛ/a"}
+    for axes, (name, title) in zip(panels, titles.items(), strict=True):
+        values = run[name].values[:, harmonics]
+        for number, harmonic in enumerate(harmonics):
+            colour = colormaps["viridis"](0.9 * number / harmonics.size)
+            axes.plot(
+                run["time"],
+                values[:, number],
+                color=colour if harmonics.size > 1 else COLOURS[0],
+                linewidth=0.8 if harmonics.size > 1 else 1.5,
+                marker="o" if len(values) < 30 else "",
+                label=f"ky ρ = {abs(run['ky'].values[harmonic]):.3g}",
+            )
+        axes.set(title=title, xlabel=TIME_LABEL)
+        finite = values[np.isfinite(values)]
+        if finite.size > 50:  # the estimate leaps wherever φ passes near zero
+            low, high = np.percentile(finite, [2, 98])
+            if high - low > 1e-6 * abs(high):
+                axes.set_ylim(low - (high - low) / 4, high + (high - low) / 4)
+    if harmonics.size > 1:
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
+
+
+def draw_linear_spectrum(figure: Figure, run: xr.Dataset) -> None:
+    last = run.isel(time=-1, ky=run["n"].values > 0)
+    titles = {"gamma": "Growth rate γ, cₛ/a", "omega": "Frequency ω, cₛ/a"}
+    for axes, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        axes.plot(abs(last["ky"]), last[name], marker="o")
+        axes.set(title=title, xlabel="ky ρ")
+
+
+def draw_zonal_response(figure: Figure, run: xr.Dataset) -> None:
+    axes = figure.subplots()
+    phi = run["phi"].values[:, 0, run.sizes["theta_plot"] // 2, :_MOST_LINES]
+    for values, kx in zip(phi.T, run["kx"].values, strict=False):
+        axes.plot(run["time"], (values / (values[0] or 1)).real, label=f"kx ρ = {abs(kx):.3g}")
+    axes.set(title="Zonal potential, over its first record", xlabel=TIME_LABEL)
+    axes.legend()

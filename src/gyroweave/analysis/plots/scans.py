@@ -1,0 +1,72 @@
+"""The picture of a scan."""
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gyroweave.pages.figures import COLOURS
+
+SIZE = (10, 3.6)
+_MOST_IN_LEGEND = 12
+_LINE_STYLES = ("-", "--", ":")
+
+
+def draw_scan(figure: Figure, data: xr.Dataset, names: list[str]) -> None:
+    """Against the longest axis, with a line for each combination of the others."""
+    along = max(names, key=lambda name: data.sizes[name])
+    others = [name for name in names if name != along]
+    data = data.sortby(along)
+    indices = list(np.ndindex(*(data.sizes[name] for name in others)))
+    turbulent = "gamma" not in data
+    panels = np.atleast_1d(figure.subplots(1, 1 if turbulent else 2, sharex=True))
+    for number, index in enumerate(indices):
+        line = data.isel(dict(zip(others, index, strict=True)))
+        label = ", ".join(f"{name}={line[name].item():.4g}" for name in others)
+        few = len(indices) <= len(COLOURS)
+        colour = COLOURS[number] if few else colormaps["viridis"](0.9 * number / len(indices))
+        listed = number % -(-len(indices) // _MOST_IN_LEGEND) == 0
+        style = {"color": colour, "label": label if listed else ""}
+        if turbulent:
+            _draw_flux(panels[0], line, along, style)
+        else:
+            _draw_modes(panels, line, along, style)
+
+    x = data[along].values
+    lost = x[data["status"].isin(["failed", "pending"]).any(others).values]
+    titles = (
+        ["Energy flux, gyro-Bohm"] if turbulent else ["Growth rate γ, cₛ/a", "Frequency ω, cₛ/a"]
+    )
+    for axes, title in zip(panels, titles, strict=True):
+        axes.set(title=title, xlabel=along)
+        axes.axhline(0, color="#6b7480", linewidth=0.8)
+        if lost.size:
+            axes.plot(lost, 0 * lost, "x", color="#b3261e", markersize=7, label="no result")
+    if x[0] > 0 and x[-1] > 30 * x[0] and np.median(x) < x[-1] / 4:
+        panels[0].set_xscale("log")
+    handles, labels = panels[0].get_legend_handles_labels()
+    if handles:
+        figure.legend(handles, labels, loc="outside right upper")
+
+
+def _draw_flux(axes: Axes, line: xr.Dataset, along: str, style: dict[str, object]) -> None:
+    if "total_energy_flux" in line:
+        flux, error = line["total_energy_flux"], line["total_energy_flux_error"]
+        axes.errorbar(line[along], flux, error, marker="o", capsize=3, **style)
+
+
+def _draw_modes(panels: list[Axes], line: xr.Dataset, along: str, style: dict[str, object]) -> None:
+    """A point that is not unstable is hollow, and its frequency, which means little, is left out."""
+    x = line[along].values
+    gamma, omega = (line[name].values.reshape(x.size, -1) for name in ("gamma", "omega"))
+    sure = line["status"].values == "unstable"
+    for rank in range(gamma.shape[1]):
+        look = style | {"linestyle": _LINE_STYLES[min(rank, 2)]} | ({"label": ""} if rank else {})
+        grows = sure & (gamma[:, rank] > 0)
+        panels[0].plot(x, gamma[:, rank], marker="o", markerfacecolor="white", **look)
+        panels[0].plot(x[grows], gamma[grows, rank], "o", color=look["color"])
+        # A change of direction is a change of mode, which a line would hide.
+        for sign in (1, -1):
+            branch = np.where(grows & (sign * omega[:, rank] >= 0), omega[:, rank], np.nan)
+            panels[1].plot(x, branch, marker="o", **look)

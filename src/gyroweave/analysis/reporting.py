@@ -1,0 +1,146 @@
+"""`report`: all that a folder holds, on one self-contained page."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gyroweave.analysis import run_sections
+from gyroweave.analysis.description import GRIDS_FILE
+from gyroweave.analysis.loading import load
+from gyroweave.analysis.plots import linear, scans
+from gyroweave.analysis.saved_modes import (
+    MODE_COLUMNS,
+    MODES_FILE,
+    is_current,
+    mode_row,
+    read_stored,
+)
+from gyroweave.analysis.scans.table import TABLE_FILE, Table
+from gyroweave.case import INPUT_FILE, Case, syntax
+from gyroweave.errors import InputError
+from gyroweave.pages import Cell, Page
+
+REPORT_FILE, SCAN_FOLDER = "report.html", "scan"
+_MOST_DRAWN_MODES, _MOST_ROWS = 6, 500
+_LOGS = {INPUT_FILE: "The input", "out.cgyro.info": "The log"}
+_STALE = "The input has changed since this was computed."
+
+
+def report(folder: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
+    """Write `report.html` in the folder, or `out`, about its run, its modes and its scan."""
+    folder = Path(folder)
+    places = [place for place in (folder, folder / SCAN_FOLDER) if _holds(place, TABLE_FILE)]
+    has_run = _holds(folder, GRIDS_FILE)
+    if not (has_run or places or _holds(folder, MODES_FILE)):
+        raise InputError(
+            f"{folder}: holds no results; make some with `gyroweave run`, `modes` or `scan`"
+        )
+    target = folder / REPORT_FILE if out is None else Path(out)
+    if target.suffix.lower() not in (".html", ".htm") and os.path.isfile(target):  # noqa: PTH113
+        raise InputError(f"{target}: exists and is not a page; choose a name that ends in .html")
+    run = load(folder, run_sections.VARIABLES) if has_run else None
+    page = Page(folder.resolve().name or str(folder), _subtitle(run))
+    case = None
+    with suppress(InputError):
+        case = Case.read(folder)
+
+    with np.errstate(all="ignore"):  # a run that failed may have left infinities
+        if run is not None:
+            run_sections.add_run(page, run, folder)
+        if stored := read_stored(folder / MODES_FILE):
+            with _unless_damaged(page, MODES_FILE):
+                _add_modes(page, stored, case)
+        for place in places:
+            with _unless_damaged(page, TABLE_FILE):
+                _add_scan(page, Table.read(place), case)
+        if run is not None:
+            run_sections.add_timing(page, run)
+    _add_files(page, folder)
+    return page.save(target)
+
+
+def _holds(folder: Path, name: str) -> bool:
+    return os.path.isfile(folder / name)  # noqa: PTH113 - unlike Path.is_file, this never raises
+
+
+def _subtitle(run: xr.Dataset | None) -> str:
+    parts = [f"as of {datetime.now():%Y-%m-%d %H:%M}"]
+    if run is not None:
+        sizes = {
+            "N_RADIAL": "radial",
+            "N_TOROIDAL": "toroidal",
+            "N_THETA": "θ",
+            "N_ENERGY": "energy",
+            "N_XI": "pitch",
+            "N_SPECIES": "species",
+        }
+        grid = [f"{run.attrs[key]:g} {name}" for key, name in sizes.items() if key in run.attrs]
+        parts = ["Linear" if run.attrs["linear"] else "Nonlinear", " × ".join(grid), *parts]
+    return " · ".join(filter(None, parts))
+
+
+@contextmanager
+def _unless_damaged(page: Page, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError):
+        page.note(f"{name} is damaged, so it is not shown in full.", "bad")
+
+
+def _add_modes(page: Page, stored: Mapping[str, Any], case: Case | None) -> None:
+    modes = stored["modes"]
+    page.heading("Eigenmodes")
+    if case is not None and not is_current(stored, case):
+        page.note(_STALE)
+    for notice in stored["notices"]:
+        page.note(run_sections.sentence(notice), "plain")
+    status = str(stored["status"])
+    facts: list[tuple[str, str | Cell]] = [("Status", Cell(status, run_sections.tone_of(status)))]
+    page.facts([*facts, *run_sections.rate_facts(modes[0]["omega"], modes[0]["gamma"])])
+    rows = [
+        [*mode_row(number, mode), *(_by_species(w) for w in mode["weights"].values())]
+        for number, mode in enumerate(modes, start=1)
+    ]
+    page.table([*MODE_COLUMNS, *(f"weight: {name}" for name in modes[0]["weights"])], rows)
+    drawn = modes[:_MOST_DRAWN_MODES]
+    caption = "Along the field line, scaled so that φ is 1 at its peak."
+    with page.figure(caption, linear.eigenfunctions_size(len(drawn))) as figure:
+        linear.draw_modes(figure, drawn)
+
+
+def _by_species(values: list[float]) -> str:
+    return ", ".join(f"{value:.3g}" for value in values)
+
+
+def _add_scan(page: Page, table: Table | None, case: Case | None) -> None:
+    if table is None:
+        raise ValueError
+    page.heading("Scan")
+    if case is not None and table.input != dict(case):
+        page.note(_STALE)
+    caption = "Bars are one standard error." if table.nonlinear else "Hollow points do not grow."
+    with page.figure(caption, scans.SIZE) as figure:
+        scans.draw_scan(figure, table.dataset(), list(table.axes))
+    header, *rows = table.text()
+    page.table(header, rows[:_MOST_ROWS])
+    if rows[_MOST_ROWS:]:
+        page.paragraph(f"{len(rows) - _MOST_ROWS} more rows are in scan.csv.")
+    for message in table.messages()[:_MOST_ROWS]:
+        page.note(message, "plain")
+
+
+def _add_files(page: Page, folder: Path) -> None:
+    texts = {}
+    for name, title in _LOGS.items():
+        with suppress(InputError):
+            texts[f"{title}: {name}"] = syntax.read_text(folder / name)
+    if texts:
+        page.heading("Input and log")
+    for title, text in texts.items():
+        page.listing(title, text)

@@ -1,0 +1,207 @@
+"""The parts of a report that show a run."""
+
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from gyroweave.analysis.plots import linear, turbulence
+from gyroweave.analysis.quantities import FIELDS, FLUXES, SYMBOLS, species_names, with_error
+from gyroweave.analysis.saved_modes import read_stored
+from gyroweave.case.effects import has_advection
+from gyroweave.case.keys import KEYS
+from gyroweave.errors import InputError
+from gyroweave.model.arrays import Real
+from gyroweave.pages import Cell, Page, Tone
+from gyroweave.solver.averages import FluxAverages, flux_averages, pile_ups
+from gyroweave.storage.summary import SUMMARY_FILE
+
+VARIABLES = (
+    *("omega", "gamma", "phi", "rho", "seconds", "setup_seconds", "gyro_bohm_energy_flux"),
+    *(name + suffix for name in FLUXES for suffix in ("", "_central")),
+    *(f"{name}_along_line" for name in FIELDS),
+)
+_CHANNELS = ("particles", "energy", "momentum", "exchange")
+_PHASES = {
+    "str": "linear terms",
+    "nl": "nonlinear term",
+    "field": "fields",
+    "shear": "shear",
+    "coll": "collisions",
+    "io": "output",
+    "mem": "copies",
+    "comm": "communication",
+    "com": "communication",
+}
+_TONES: dict[str, Tone] = {
+    "failed": "bad",
+    **dict.fromkeys(("finished", "converged"), "good"),
+    **dict.fromkeys(("unconverged", "interrupted", "running"), "warning"),
+}
+Facts = list[tuple[str, str | Cell]]
+
+
+def tone_of(status: str) -> Tone:
+    return _TONES.get(status, "plain")
+
+
+def sentence(message: str) -> str:
+    return f"{message[:1].upper()}{message[1:]}."
+
+
+def rate_facts(omega: float, gamma: float) -> Facts:
+    return [("Growth rate γ, cₛ/a", f"{gamma:.4g}"), ("Frequency ω, cₛ/a", f"{omega:.4g}")]
+
+
+def add_run(page: Page, run: xr.Dataset, folder: Path) -> None:
+    status, records = run.attrs["status"], run.sizes["time"]
+    facts: Facts = [("Status", Cell(status, tone_of(status)))]
+    facts.append(("Time, a/cₛ", f"{run['time'].values[-1]:g}" if records else "no records yet"))
+    notes: list[tuple[str, Tone]] = []
+    if status == "running":
+        notes.append(
+            ("The run is still going, or was killed. This is what it has so far.", "plain")
+        )
+    error = (read_stored(folder / SUMMARY_FILE) or {}).get("error")
+    if status == "failed":
+        notes.append((str(error or "The run failed; see the log below."), "bad"))
+    if records and not run.attrs["linear"] and run.sizes["ky"] > 1:
+        _add_turbulence(page, run, facts, notes)
+    else:
+        if records and run.sizes["ky"] == 1 and run["n"].item() and "gamma" in run:
+            facts += rate_facts(run["omega"].values[-1, 0], run["gamma"].values[-1, 0])
+        _add_headline(page, facts, notes)
+        if records:
+            _add_linear(page, run)
+
+
+def _add_headline(page: Page, facts: Facts, notes: list[tuple[str, Tone]]) -> None:
+    page.facts(facts)
+    for note in notes:
+        page.note(*note)
+
+
+def _add_turbulence(
+    page: Page, run: xr.Dataset, facts: Facts, notes: list[tuple[str, Tone]]
+) -> None:
+    # Advected shear changes sign in the outer half of the box.
+    central = has_advection({name: key.default for name, key in KEYS.items()} | run.attrs)
+    suffix = "_central" if central and "energy_flux_central" in run else ""
+    channels = [run[name + suffix].values for name in FLUXES if name + suffix in run]
+    flux = np.stack(channels, axis=1).astype(float) if channels else None
+    traces = None if flux is None else flux.sum(axis=(2, 3))
+    averages = None if traces is None else _average(run, traces, facts, notes)
+    time = run["time"].values
+    window = slice(int(np.argmax(time >= (averages.energy.start if averages else time[-1]))), None)
+    power = _mean_power(run, window)
+    if averages and power is not None:
+        notes += [(sentence(warning), "warning") for warning in pile_ups(power)]
+    _add_headline(page, facts, notes)
+
+    if traces is not None:
+        page.heading("Fluxes")
+        caption = "Over the central 40% of the box. " if suffix else ""
+        caption += "The black lines are means over the shaded time." if averages else "So far."
+        with page.figure(caption, (10, 3)) as figure:
+            turbulence.draw_flux_traces(figure, run, traces, averages)
+    if averages:
+        names = species_names(run["charge"].values)
+        by_species = zip(names, *averages.by_channel, strict=True)
+        rows = [[name, *(with_error(a.mean, a.error) for a in row)] for name, *row in by_species]
+        page.table(["mean ± standard error", *_CHANNELS[: len(channels)]], rows)
+    if "phi" in run:
+        page.heading("Turbulence")
+        caption = f"At t = {time[-1]:g}, on the stored plane nearest the outboard midplane."
+        with page.figure(caption, (10, 3.7), raster=True) as figure:
+            turbulence.draw_potential(figure, run)
+    if flux is not None or power is not None:
+        page.heading("Spectra")
+        spectrum = None if flux is None else flux[window, 1].mean(axis=0).sum(axis=1)
+        with page.figure(f"Means from t = {time[window][0]:g} on.", (10, 3.1)) as figure:
+            turbulence.draw_spectra(figure, run, spectrum, power)
+    _add_frequencies(page, run)
+
+
+def _average(
+    run: xr.Dataset, traces: Real, facts: Facts, notes: list[tuple[str, Tone]]
+) -> FluxAverages | None:
+    try:
+        averages = flux_averages(run["time"].values, traces)
+    except InputError as error:
+        notes.append((f"The fluxes are not averaged: {error}.", "warning"))
+        return None
+    energy = averages.energy
+    facts.append(("Energy flux, gyro-Bohm", with_error(energy.mean, energy.error)))
+    if "gyro_bohm_energy_flux" in run:
+        unit = abs(run["gyro_bohm_energy_flux"].item())
+        facts.append(("Energy flux, MW/m²", with_error(unit * energy.mean, unit * energy.error)))
+    facts.append(("Averaged over", f"t = {energy.start:g} to {energy.end:g}"))
+    facts.append(("Independent samples", f"{energy.independent_samples:.0f}"))
+    if not energy.reliable:
+        notes.append(("The averages are rough: the run is short, or still drifts.", "warning"))
+    return averages
+
+
+def _mean_power(run: xr.Dataset, window: slice) -> Real | None:
+    """(n, p): |φ/ρ|², averaged over the stored planes too."""
+    if "phi" not in run:
+        return None
+    records = run["phi"].values[window]
+    total = sum(np.abs(record.astype(complex)) ** 2 for record in records)
+    power: Real = np.mean(total, axis=1) / len(records) / run["rho"].item() ** 2
+    return power if np.isfinite(power).all() and power.any() else None
+
+
+def _add_frequencies(page: Page, run: xr.Dataset) -> None:
+    if "gamma" in run:
+        page.heading("Frequency history")
+        with page.figure("From φ over one step, at each record.", (10, 2.9)) as figure:
+            linear.draw_frequency_history(figure, run)
+
+
+def _add_linear(page: Page, run: xr.Dataset) -> None:
+    if not run["n"].values.any():
+        if "phi" in run:
+            page.heading("Zonal response")
+            with page.figure("On one stored plane.") as figure:
+                linear.draw_zonal_response(figure, run)
+        return
+    _add_frequencies(page, run)
+    if run.sizes["ky"] > 1 and "gamma" in run:
+        page.heading("Spectrum")
+        with page.figure("At the last record.", (10, 2.9)) as figure:
+            linear.draw_linear_spectrum(figure, run)
+    if "phi_along_line" in run:
+        page.heading("Eigenfunction")
+        caption = "At the last record, scaled so that φ is 1 at its peak."
+        with page.figure(caption, linear.eigenfunctions_size(1)) as figure:
+            linear.draw_last_fields(figure, run)
+    if run.sizes["ky"] == 1 and "energy_flux" in run:
+        page.heading("Quasilinear weights")
+        weights = np.array([run[name].values[-1, 0] for name in FLUXES if name in run])
+        rows = [
+            [name, SYMBOLS[field], *(f"{value: .4g}" for value in weights[:, f, species])]
+            for species, name in enumerate(species_names(run["charge"].values))
+            for f, field in enumerate(run["field"].values)
+        ]
+        page.table(["species", "field", *_CHANNELS[: len(weights)]], rows)
+
+
+def add_timing(page: Page, run: xr.Dataset) -> None:
+    spent = run["seconds"].sum("time").values if "seconds" in run else np.zeros(0)
+    if not 0 < spent.sum() < np.inf:
+        return
+    order = [phase for phase in np.argsort(spent) if spent[phase] > 0]
+    words = [str(run["phase"].values[phase]).split("_") for phase in order]
+    names = [": ".join(_PHASES.get(word, word) for word in name) for name in words]
+    page.heading("Time per phase")
+    caption = (
+        f"{spent.sum():.4g} s in all, after a set-up of {run['setup_seconds'].sum().item():.3g} s."
+    )
+    with page.figure(caption, (10, 0.7 + 0.27 * len(order))) as figure:
+        axes = figure.subplots()
+        bars = axes.barh(range(len(order)), spent[order], height=0.7, tick_label=names)
+        axes.bar_label(bars, [f"{spent[phase] / spent.sum():.1%}" for phase in order], padding=4)
+        axes.set_xlabel("seconds")
+        axes.margins(x=0.08)
+        axes.grid(axis="y", visible=False)

@@ -1,0 +1,1 @@
+"""Many variations of one case: scans over any keys, and the check of the resolution."""

@@ -1,0 +1,124 @@
+"""Refines each dimension of the grid in turn, and says which of them changes the answer."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from gyroweave.analysis.scans.axes import Keys
+from gyroweave.analysis.scans.point import FAILED, PENDING, Result
+from gyroweave.analysis.scans.study import Study
+from gyroweave.case import Case
+from gyroweave.errors import InputError, RunError
+
+LINEAR_LIMIT, NONLINEAR_LIMIT = 0.02, 0.1
+FACTOR = 1.5
+
+Verdict = Literal["converged", "unconverged", "unknown"]
+
+
+@dataclass(frozen=True)
+class Refinement:
+    dimension: str
+    keys: Keys  # what was changed
+    change: float | None  # relative, of ω + iγ or of the energy flux
+    verdict: Verdict
+    result: Result
+
+
+@dataclass(frozen=True)
+class Resolution:
+    base: Result
+    refinements: list[Refinement]
+    limit: float
+
+    @property
+    def unconverged(self) -> list[str]:
+        return [r.dimension for r in self.refinements if r.verdict == "unconverged"]
+
+    @property
+    def converged(self) -> bool:
+        return all(refinement.verdict == "converged" for refinement in self.refinements)
+
+    @property
+    def interrupted(self) -> bool:
+        return any(r.status == PENDING for r in (self.base, *(r.result for r in self.refinements)))
+
+    def summary(self) -> dict[str, Any]:
+        return {"converged": self.converged, "unconverged": self.unconverged, **asdict(self)}
+
+
+def check(study: Study, limit: float | None, only: Sequence[str] = ()) -> Resolution:
+    nonlinear = study.method.nonlinear
+    limit = (NONLINEAR_LIMIT if nonlinear else LINEAR_LIMIT) if limit is None else limit
+    if not 0 < limit < 1:
+        raise InputError("the limit is a relative change, above 0 and below 1, such as 0.02")
+    finer = dict(_finer_grids(study.case, nonlinear))
+    wanted = [name.strip().upper() for name in only] or list(finer)
+    if unknown := [name for name in wanted if name not in finer]:
+        raise InputError(f"{unknown[0][:40]!r} is not a dimension; choose from {', '.join(finer)}")
+    finer = {name: keys for name, keys in finer.items() if name in wanted}
+
+    if "DELTA_T" in finer and not nonlinear:  # half of the step that is in fact used
+        (base,) = study.compute([{}])
+        finer["DELTA_T"] = {"DELTA_T": (base.time_step or study.case["DELTA_T"]) / 2}
+    base, *results = study.compute([{}, *finer.values()])
+    if base.status == FAILED:
+        raise RunError(base.message)
+    # A finer grid may need a shorter step, whose own effect must not be blamed on that grid.
+    steps = sorted({r.time_step for r in results if r.time_step and r.time_step != base.time_step})
+    repeats = [_with_step(study.case, step, nonlinear) for step in steps]
+    bases = dict(zip(steps, study.compute(repeats) if steps else [], strict=True))
+
+    refinements = []
+    for (name, keys), result in zip(finer.items(), results, strict=True):
+        reference = base if name == "DELTA_T" else bases.get(result.time_step or 0, base)
+        refinements.append(Refinement(name, keys, *_compare(reference, result, limit), result))
+    return Resolution(base, refinements, limit)
+
+
+def _with_step(case: Case, step: float, nonlinear: bool) -> Keys:
+    same_records = {"PRINT_STEP": round(case["PRINT_STEP"] * case["DELTA_T"] / step)}
+    return {"DELTA_T": step} | (same_records if nonlinear else {})
+
+
+def _finer_grids(case: Case, nonlinear: bool) -> Iterator[tuple[str, Keys]]:
+    def more(name: str, multiple: int = 1) -> Keys:
+        return {name: multiple * math.ceil(FACTOR * case[name] / multiple)}
+
+    box = case.integer("BOX_SIZE")
+    yield "N_RADIAL", more("N_RADIAL", math.lcm(2, box))
+    if nonlinear:
+        yield "N_TOROIDAL", more("N_TOROIDAL")
+        wider = more("BOX_SIZE")
+        yield "BOX_SIZE", wider | {"N_RADIAL": round(case["N_RADIAL"] * wider["BOX_SIZE"] / box)}
+        # Twice the box in y, with the same largest wavenumbers and at least the same box in x.
+        half = math.ceil(box / 2)
+        radial = {"BOX_SIZE": half, "N_RADIAL": round(case["N_RADIAL"] * 2 * half / box)}
+        yield "KY", {"KY": case["KY"] / 2, "N_TOROIDAL": 2 * case["N_TOROIDAL"] - 1} | radial
+    # Streaming is faster on these grids. A run, unlike `modes`, does not shorten its own step.
+    shorter = _with_step(case, case["DELTA_T"] / 2, nonlinear)
+    room = shorter if nonlinear else {}
+    yield "N_THETA", more("N_THETA", math.lcm(2, case.integer("THETA_PLOT"))) | room
+    yield "N_XI", more("N_XI", 2)
+    yield "N_ENERGY", more("N_ENERGY")
+    yield "E_MAX", {"E_MAX": FACTOR * case["E_MAX"]} | room
+    yield "DELTA_T", shorter
+
+
+def _compare(base: Result, finer: Result, limit: float) -> tuple[float | None, Verdict]:
+    if base.fluxes and finer.fluxes:
+        old, new = base.fluxes["total_energy"], finer.fluxes["total_energy"]
+        size = max(abs(old["mean"]), abs(new["mean"])) or 1.0
+        change = abs(new["mean"] - old["mean"]) / size
+        noise = 2 * math.hypot(old["error"], new["error"]) / size
+        if change > max(limit, noise):
+            return change, "unconverged"
+        return change, "converged" if max(change, noise / 2) <= limit else "unknown"
+    if {base.status, finer.status} - {"stable", "unstable"}:
+        return None, "unknown"
+    if base.status == finer.status == "stable":
+        return None, "converged"
+    old, new = (complex(r.modes[0]["omega"], r.modes[0]["gamma"]) for r in (base, finer))
+    change = abs(new - old) / max(abs(old), abs(new))
+    return change, "converged" if change <= limit and base.status == finer.status else "unconverged"

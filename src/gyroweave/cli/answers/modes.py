@@ -1,0 +1,119 @@
+"""`gyroweave modes`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gyroweave.cli.answers.options import Count, Tolerance, leave_to_first_rank
+from gyroweave.cli.console import notice, print_json, print_table, say
+from gyroweave.cli.options import AsJson, BackendName, Folder, Threads
+from gyroweave.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from gyroweave.solver.eigenmodes import Spectrum
+
+_PICTURES = (".png", ".svg", ".pdf")
+_VERDICTS = {
+    "unstable": "Unstable. Rates are in c_s/a.",
+    "stable": "Stable: no mode grows. These are the least damped that were found, in c_s/a.",
+    "unconverged": "Not converged, so these are estimates. Raise --max-iterations or --tolerance.",
+}
+
+
+def modes(
+    folder: Folder = Path(),
+    count: Count = 1,
+    tolerance: Tolerance = None,
+    max_iterations: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Give up after this many. By default 400 + 200K."),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the modes, as PNG, SVG or PDF.")
+    ] = None,
+    backend: BackendName = "auto",
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the fastest-growing linear modes, and keep them in modes.json."""
+    leave_to_first_rank()
+    from gyroweave.analysis.saved_modes import save_modes
+    from gyroweave.case import Case
+    from gyroweave.solver.eigenmodes import search
+
+    if plot and (plot.suffix.lower() not in _PICTURES or not plot.parent.is_dir()):
+        raise InputError(
+            f"--plot: {plot} must end in {', '.join(_PICTURES)}, in a folder that exists"
+        )
+    case = Case.read(folder)
+    for message in case.notices:
+        notice(message)
+    with _progress(count) as watch:
+        spectrum = search.modes(
+            case,
+            count,
+            tolerance=search.TOLERANCE if tolerance is None else tolerance,
+            max_iterations=max_iterations,
+            backend=backend,
+            threads=threads,
+            watch=watch,
+        )
+    for message in spectrum.notices:
+        notice(message)
+    if as_json:
+        print_json(spectrum.summary())
+    else:
+        _show(spectrum)
+    try:
+        save_modes(folder if folder.is_dir() else folder.parent, spectrum)
+    except RunError as error:
+        notice(str(error))
+    if plot:
+        _draw(spectrum, plot)
+    if spectrum.status == "unconverged":
+        raise typer.Exit(1)
+
+
+@contextmanager
+def _progress(count: int) -> Iterator[Callable[[int, float], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status("Setting up") as status:
+        yield lambda done, residual: status.update(
+            f"Mode {min(done + 1, count)} of {count}: residual {residual:.0e}"
+        )
+
+
+def _show(spectrum: Spectrum) -> None:
+    from gyroweave.analysis.saved_modes import MODE_COLUMNS, mode_row
+    from gyroweave.solver.eigenmodes.mode import CHANNELS
+
+    say(_VERDICTS[spectrum.status])
+    say()
+    print_table([MODE_COLUMNS, *(mode_row(n, m.summary()) for n, m in enumerate(spectrum, 1))])
+    say()
+    weights = [
+        [f"mode {number}, species {species}", *(f"{value: .4g}" for value in values)]
+        for number, mode in enumerate(spectrum, start=1)
+        for species, values in enumerate(mode.weights.sum(axis=0).T, start=1)
+    ]
+    print_table([["quasilinear weights", *CHANNELS], *weights])
+
+
+def _draw(spectrum: Spectrum, path: Path) -> None:
+    from gyroweave.analysis.plots.linear import draw_modes, eigenfunctions_size
+    from gyroweave.pages.figures import drawing, render
+    from gyroweave.pages.page import save_whole
+
+    with drawing(eigenfunctions_size(len(spectrum))) as figure:
+        draw_modes(figure, [mode.summary() for mode in spectrum])
+        save_whole(path, render(figure, path.suffix.lower()[1:]))

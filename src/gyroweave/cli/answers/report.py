@@ -1,0 +1,29 @@
+"""`gyroweave report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gyroweave.cli.answers.options import leave_to_first_rank
+from gyroweave.cli.console import print_json, say
+from gyroweave.cli.options import AsJson, Folder
+
+
+def report(
+    folder: Folder = Path(),
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Where to write. By default DIR/report.html."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run, its modes and its scan on one HTML page. The run may be CGYRO's, or still going."""
+    leave_to_first_rank()
+    from gyroweave.analysis import reporting
+
+    path = reporting.report(folder, out)
+    if as_json:
+        print_json({"report": str(path)})
+    else:
+        say(f"Wrote {path}")

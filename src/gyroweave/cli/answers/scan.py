@@ -1,0 +1,214 @@
+"""`gyroweave scan` and `gyroweave resolution`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from gyroweave.cli.answers.options import Count, Tolerance
+from gyroweave.cli.console import notice, print_json, print_table, say
+from gyroweave.cli.options import AsJson, BackendName, Folder, Precision
+from gyroweave.cli.run import STOPPED_EARLY, StopRequests
+from gyroweave.errors import GyroweaveError
+from gyroweave.fabric import mpi
+
+if TYPE_CHECKING:
+    from gyroweave.analysis.scans.point import Result
+    from gyroweave.analysis.scans.resolution import Resolution
+    from gyroweave.analysis.scans.study import Study
+
+Answer = TypeVar("Answer")
+
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FOLDER", help="For the results. By default in DIR, named as the command."
+    ),
+]
+Jobs = Annotated[
+    int | None,
+    typer.Option(
+        "--jobs",
+        "--ranks",
+        metavar="N",
+        help="Points to compute at once. By default one a core; under mpiexec, one a rank.",
+    ),
+]
+PointThreads = Annotated[
+    int | None,
+    typer.Option("--threads", metavar="N", help="For each point. By default its share of cores."),
+]
+Linear = Annotated[
+    bool, typer.Option("--linear", help="Find the modes of a nonlinear case, and do not run it.")
+]
+TargetError = Annotated[
+    float | None,
+    typer.Option(metavar="E", help="End each run once its energy flux has this relative error."),
+]
+_RESUME = "Stopped early. The same command continues."
+
+
+def scan(
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[DIR] KEY=VALUES...",
+            help="The folder of input.cgyro, and then KEY=a,b,c or KEY=start:stop:count for each "
+            "key. End a range with :log for equal ratios. KEY_A,KEY_B=... moves keys together.",
+        ),
+    ],
+    count: Count = 1,
+    tolerance: Tolerance = None,
+    linear: Linear = False,
+    target_error: TargetError = None,
+    out: Out = None,
+    jobs: Jobs = None,
+    backend: BackendName = "auto",
+    threads: PointThreads = None,
+    precision: Precision = "double",
+    as_json: AsJson = False,
+) -> None:
+    """Compute the modes, or the mean fluxes of a nonlinear case, over a grid of inputs."""
+    from gyroweave.analysis.scans.api import scan_table
+    from gyroweave.analysis.scans.axes import parse_axes
+
+    names_folder = "=" not in arguments[0] or os.path.isdir(arguments[0])  # noqa: PTH112
+    folder = Path(arguments[0] if names_folder else ".")
+    method = {"count": count, "tolerance": tolerance, "target_error": target_error}
+    machine = {"backend": backend, "threads": threads, "precision": precision}
+    table, study = _on_all_ranks(
+        lambda study: scan_table(study, parse_axes(arguments[names_folder:])),
+        *(folder, out, "scan", jobs, linear, method | machine),
+    )
+    files = table.save(study.folder)
+    statuses = {result.status for result in table.results}
+    if as_json:
+        print_json(table.summary() | {"files": [*map(str, files)]})
+    else:
+        print_table(table.text())
+        say(f"\nWrote {', '.join(path.name for path in files)} in {study.folder}")
+    for message in table.messages():
+        notice(message)
+    if "pending" in statuses:
+        notice(_RESUME)
+    raise typer.Exit(STOPPED_EARLY if "pending" in statuses else int("failed" in statuses))
+
+
+def resolution(
+    folder: Folder = Path(),
+    limit: Annotated[
+        float | None,
+        typer.Option(
+            metavar="CHANGE",
+            help="The relative change that counts as converged: 0.02 for a mode, 0.1 for a flux.",
+        ),
+    ] = None,
+    only: Annotated[
+        str, typer.Option(metavar="KEY,KEY", help="Refine only these, such as N_THETA,N_XI.")
+    ] = "",
+    linear: Linear = False,
+    target_error: TargetError = None,
+    out: Out = None,
+    jobs: Jobs = None,
+    backend: BackendName = "auto",
+    threads: PointThreads = None,
+    precision: Precision = "double",
+    as_json: AsJson = False,
+) -> None:
+    """Refine each dimension of the grid in turn, and say which has not converged."""
+    from gyroweave.analysis.scans.resolution import check
+
+    machine = {"backend": backend, "threads": threads, "precision": precision}
+    found, study = _on_all_ranks(
+        lambda study: check(study, limit, [name for name in only.split(",") if name]),
+        *(folder, out, "resolution", jobs, linear, machine | {"target_error": target_error}),
+    )
+    if as_json:
+        print_json(found.summary())
+    else:
+        _show_resolution(found, study)
+    if found.interrupted:
+        notice(_RESUME)
+    raise typer.Exit(STOPPED_EARLY if found.interrupted else int(not found.converged))
+
+
+def _on_all_ranks(
+    work: Callable[[Study], Answer],
+    folder: Path,
+    out: Path | None,
+    name: str,
+    jobs: int | None,
+    linear: bool,
+    options: dict[str, Any],
+) -> tuple[Answer, Study]:
+    """Returns on the first rank alone, which also reports any error."""
+    from gyroweave.analysis.scans.point import Method
+    from gyroweave.analysis.scans.study import Study
+    from gyroweave.case import Case
+
+    shared = mpi.one_of_several() and jobs != 1
+    leads = not shared or mpi.launched_rank() == 0
+    try:
+        communicator = mpi.world() if shared else None
+        case = Case.read(folder)
+        for message in case.notices if leads else ():
+            notice(message)
+        given = {key: value for key, value in options.items() if value is not None}
+        method = Method.of(case, linear=linear, **given)
+        out = out or (folder if folder.is_dir() else folder.parent) / name
+        with StopRequests() as stop:
+            stop.listen()
+            study = Study(case, out, method, jobs, communicator, lambda: stop.requested, _log)
+            answer = work(study)
+    except GyroweaveError:
+        if leads:
+            raise
+    if not leads:
+        raise typer.Exit
+    return answer, study
+
+
+def _log(keys: dict[str, float], result: Result) -> None:
+    from gyroweave.analysis.scans.table import describe_keys
+
+    line = f"{describe_keys(keys) or 'as given'}: {result.status}, {_answer(result)}"
+    with suppress(OSError):  # the terminal may have gone
+        print(line.rstrip(", "), file=sys.stderr, flush=True)
+
+
+def _answer(result: Result) -> str:
+    from gyroweave.analysis.quantities import with_error
+
+    if result.fluxes:
+        return f"energy flux {with_error(**result.fluxes['total_energy'])}"
+    return "".join(f"omega {m['omega']:.5g}, gamma {m['gamma']:.5g}" for m in result.modes[:1])
+
+
+def _show_resolution(found: Resolution, study: Study) -> None:
+    from gyroweave.analysis.scans.table import describe_keys
+
+    rows = [["refined", "status", "answer", "change", "verdict"]]
+    rows.append(["as given", found.base.status, _answer(found.base), "", ""])
+    for refined in found.refinements:
+        change = "" if refined.change is None else f"{refined.change:.2%}"
+        result = refined.result
+        rows.append(
+            [describe_keys(refined.keys), result.status, _answer(result), change, refined.verdict]
+        )
+        if result.status == "failed":
+            notice(f"{refined.dimension}: {result.message}")
+    print_table(rows)
+    say()
+    if found.converged:
+        say(f"Converged: no refinement changes the answer by more than {100 * found.limit:g}%.")
+    if found.unconverged:
+        say(f"Not converged to {100 * found.limit:g}% in {', '.join(found.unconverged)}.")
+    if unknown := [r.dimension for r in found.refinements if r.verdict == "unknown"]:
+        advice = "; longer runs would narrow the error bars" if study.method.nonlinear else ""
+        say(f"Undecided in {', '.join(unknown)}{advice}.")
