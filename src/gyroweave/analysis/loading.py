@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from gyroweave.analysis.description import (
     GRIDS_FILE,
@@ -28,6 +29,7 @@ from gyroweave.storage.files import describe_failure
 from gyroweave.storage.series import TIME_FILE, TIMING_FILE
 from gyroweave.storage.summary import SUMMARY_FILE
 
+Array = NDArray[Any]
 Variable = tuple[str, tuple[str, ...], Any]  # its name, dimensions and values
 
 _FIELD_FILES = ("phi", "apar", "bpar")
@@ -95,7 +97,7 @@ class _Reader:
     def _wanted(self, *names: str) -> bool:
         return self.only is None or any(name in self.only for name in names)
 
-    def _harmonics(self) -> Any:
+    def _harmonics(self) -> Array:
         if self.single:
             return np.array([0 if self.keys.get("ZF_TEST_MODE") else 1])
         return np.arange(self.grids.ky.size)
@@ -122,7 +124,7 @@ class _Reader:
     def _shape(self, dimensions: tuple[str, ...]) -> tuple[int, ...]:
         return tuple(len(self.coordinates[name]) for name in dimensions)
 
-    def _whole(self, name: str, records: Any) -> Any:
+    def _whole(self, name: str, records: Array) -> Array:
         """With NaN for the records that the file lacks, so that no number is out of place."""
         missing = self.records - len(records)
         if missing <= 0:
@@ -135,7 +137,7 @@ class _Reader:
         gap = np.full((missing, *records.shape[1:]), np.nan, records.dtype)
         return np.concatenate([records, gap])
 
-    def _binary(self, name: str, shape: tuple[int, ...], dtype: str = "") -> Any:
+    def _binary(self, name: str, shape: tuple[int, ...], dtype: str = "") -> Array | None:
         """(time, *shape), or None if there is no such file. The default type is complex."""
         path, size = self.folder / name, math.prod(shape)
         if not path.exists() or size == 0:
@@ -150,7 +152,7 @@ class _Reader:
         if values is not None:
             yield name, ("time", *dimensions), values
 
-    def _text(self, name: str, columns: int) -> Any:
+    def _text(self, name: str, columns: int) -> Array | None:
         path = self.folder / name
         return self._whole(name, _table(read_rows(path), columns)) if path.exists() else None
 
@@ -178,8 +180,9 @@ class _Reader:
             names = [name + suffix for name in FLUXES[: self._channels(file, math.prod(shape))]]
             if self._wanted(*names):
                 flux = self._binary(file, (n_toroidal, n_field, len(names), n_species), self._real)
-                for channel, name in enumerate(names if flux is not None else ()):
-                    yield name, ("time", *dimensions), flux[:, :, :, channel]
+                if flux is not None:
+                    for channel, name in enumerate(names):
+                        yield name, ("time", *dimensions), flux[:, :, :, channel]
         for letter, name in zip("nev", FLUXES, strict=False):
             file = f"bin.cgyro.lky_flux_{letter}"
             yield from self._series(f"{name}_harmonics", file, (*dimensions, "radial_harmonic"))
@@ -269,6 +272,6 @@ class _Reader:
         return "unknown"
 
 
-def _table(rows: list[list[float]], columns: int) -> Any:
+def _table(rows: list[list[float]], columns: int) -> Array:
     padded = [(row + [math.nan] * columns)[:columns] for row in rows]
     return np.array(padded, dtype=float).reshape(len(rows), columns)

@@ -53,8 +53,8 @@ def _draw_row(row: Sequence[Axes], angle: Real, fields: Mapping[str, Complex]) -
         axes.margins(x=0)
 
 
-def _finish(rows: Any) -> None:
-    rows[0, 0].legend(loc="lower left", fontsize="small")
+def _finish(rows: Sequence[Sequence[Axes]]) -> None:
+    rows[0][0].legend(loc="lower left", fontsize="small")
     for axes in rows[-1]:
         axes.set_xlabel("ballooning angle θ/π")
 

@@ -57,7 +57,7 @@ def _draw_flux(axes: Axes, line: xr.Dataset, along: str, style: dict[str, object
 
 
 def _draw_modes(panels: list[Axes], line: xr.Dataset, along: str, style: dict[str, object]) -> None:
-    """A point that is not unstable is hollow, and its frequency, which means little, is left out."""
+    """A point that is not unstable is hollow. Its frequency means little, and is left out."""
     x = line[along].values
     gamma, omega = (line[name].values.reshape(x.size, -1) for name in ("gamma", "omega"))
     sure = line["status"].values == "unstable"

@@ -25,7 +25,7 @@ def real_space(modes: Complex, p: Real, shape: tuple[int, int]) -> Real:
 
 
 def draw_potential(figure: Figure, run: xr.Dataset) -> None:
-    """The last record on the plane nearest the outboard midplane, with and without its zonal part."""
+    """The last record nearest the outboard midplane, with and without its zonal part."""
     plane = int(np.argmin(np.abs(run["theta_plot"].values)))
     phi = run["phi"].values[-1, :, plane].astype(complex) / abs(run["rho"].item())
     phi = np.where(np.isfinite(phi), phi, 0)

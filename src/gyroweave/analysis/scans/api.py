@@ -5,13 +5,13 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import xarray as xr
 
 from gyroweave.analysis.scans import resolution
 from gyroweave.analysis.scans.axes import Axes, check_axes, points, winding_order
-from gyroweave.analysis.scans.point import Method
+from gyroweave.analysis.scans.point import Method, Options
 from gyroweave.analysis.scans.study import Study
 from gyroweave.analysis.scans.table import Table
 from gyroweave.case import Case
@@ -26,7 +26,7 @@ def scan(
     out: PathLike | None = None,
     jobs: int | None = None,
     linear: bool = False,
-    **method: Any,
+    **method: Unpack[Options],
 ) -> xr.Dataset:
     """The leading modes, or the mean fluxes of a nonlinear case, at each combination of values.
 
@@ -50,7 +50,7 @@ def check_resolution(
     out: PathLike | None = None,
     jobs: int | None = None,
     linear: bool = False,
-    **method: Any,
+    **method: Unpack[Options],
 ) -> resolution.Resolution:
     """Refine each dimension, or those in `only`, and compare the change with `limit`.
 
@@ -67,7 +67,7 @@ def scan_table(study: Study, axes: Axes) -> Table:
 
 @contextmanager
 def _study(
-    case: Case | PathLike, out: PathLike | None, jobs: int | None, linear: bool, method: Any
+    case: Case | PathLike, out: PathLike | None, jobs: int | None, linear: bool, method: Options
 ) -> Iterator[Study]:
     case = case if isinstance(case, Case) else Case.read(case)
     with tempfile.TemporaryDirectory(prefix="gyroweave-") as scratch:

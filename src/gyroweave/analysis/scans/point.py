@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 from zipfile import BadZipFile
 
 import numpy as np
@@ -26,6 +26,15 @@ RESULT_FILE, SEEDS_FILE = "result.json", "seeds.npz"
 _QUENCHED = 1e-3  # gyro-Bohm; a run with less energy flux has no turbulence to hand on
 
 
+class Options(TypedDict, total=False):
+    count: int
+    tolerance: float
+    target_error: float | None
+    precision: str
+    backend: str
+    threads: int | None
+
+
 @dataclass(frozen=True)
 class Method:
     """How every point is computed."""
@@ -39,7 +48,7 @@ class Method:
     threads: int | None = None
 
     @classmethod
-    def of(cls, case: Case, *, linear: bool = False, **options: Any) -> "Method":
+    def of(cls, case: Case, *, linear: bool = False, **options: Unpack[Options]) -> "Method":
         """Runs for a turbulent case, unless `linear` asks for its modes."""
         return cls(nonlinear=case.nonlinear and case.grid.n_toroidal > 1 and not linear, **options)
 

@@ -139,6 +139,11 @@ class Study:
             serve(0, lambda task: task(self.should_stop))
             return
         method = replace(method, threads=method.threads or max(1, mpi.usable_cores() // jobs))
+        self._in_processes(jobs, queue, serve)
+
+    def _in_processes(
+        self, jobs: int, queue: "_Queue", serve: Callable[[int, Callable[[Task], Result]], None]
+    ) -> None:
         workers = [Worker() for _ in range(jobs)]
         with ExitStack() as stack, ThreadPoolExecutor(jobs) as pool:
             for worker in workers:

@@ -33,6 +33,8 @@ class Worker:
                 start_new_session=True,
             )
         process = self._process
+        if self._stopping:
+            return Result()
         assert process.stdin
         assert process.stdout
         try:

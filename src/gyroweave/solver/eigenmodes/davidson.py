@@ -124,7 +124,7 @@ class Davidson:
             for sign in (1, -1):
                 yield complex(to_beat + frequency / 4, sign * frequency)
             frequency *= _STATION_RATIO
-            if frequency < max(2 * to_beat, _LOWEST_STATION * self.typical_rate):
+            if frequency < max(3 * to_beat, _LOWEST_STATION * self.typical_rate):
                 return
 
     def _survey(self, shift: complex) -> Iterator[tuple[list[RitzPair], Complex]]:

@@ -15,7 +15,7 @@ from gyroweave.solver import resources
 from gyroweave.solver.eigenmodes.davidson import Davidson, Watcher, capacity
 from gyroweave.solver.eigenmodes.field_lines import FieldLines
 from gyroweave.solver.eigenmodes.mode import Mode, Spectrum, Stability
-from gyroweave.solver.eigenmodes.preconditioner import band_bytes
+from gyroweave.solver.eigenmodes.preconditioner import stored_states
 from gyroweave.solver.eigenmodes.step import (
     UNRESOLVED,
     Step,
@@ -47,8 +47,8 @@ def modes(
     """The `count` fastest-growing eigenmodes of a case, or of the input in a folder.
 
     They are those of the solver's step at DELTA_T, or at a shorter step if that one is unstable.
-    `start` is the result for a similar case, or its seeds. `watch` is told at each iteration how many modes have
-    converged, and the residual of the next.
+    `start` is the result for a similar case, or its seeds. `watch` is told at each iteration how
+    many modes have converged, and the residual of the next.
     """
     given = case if isinstance(case, Case) else Case.read(case)
     check_request(count, tolerance, max_iterations)
@@ -101,7 +101,7 @@ def memory_needed(case: Case, count: int, backend: str = "auto", threads: int | 
     threads = resources.choose_threads(case.grid, threads)
     stepping = sum(resources.memory_needed(Model(case), backend, threads).values())
     states = 7 * capacity(count) // 3 + 4 * count + _TEMPORARY_STATES
-    return stepping + band_bytes(case) + states * case.grid.state_bytes
+    return stepping + (states + stored_states(case)) * case.grid.state_bytes
 
 
 def _require_room(case: Case, count: int, backend: str, threads: int | None) -> None:

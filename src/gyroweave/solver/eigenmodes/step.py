@@ -7,13 +7,13 @@ import numpy as np
 from gyroweave.backends import Part
 from gyroweave.case import Case
 from gyroweave.errors import InputError, RunError
-from gyroweave.model.arrays import Complex
+from gyroweave.model.arrays import Complex, Real
 from gyroweave.model.gyroaverage import PHI
 from gyroweave.solver.simulation import Simulation
 
 # The step error at which a run stops by default. A state above it is one that the step garbles.
 UNRESOLVED = 0.05
-_TRIAL_STEPS, _MOST_TRIAL_STEPS = 30, 400
+_TRIAL_STEPS, _MOST_TRIAL_STEPS = 24, 400
 _BLOW_UP = 1e3
 _MOST_SHORTENINGS = 12
 
@@ -51,13 +51,19 @@ class Step:
         planes = range(grid.n_theta)
         response = np.repeat(model.plasma.charge_over_temperature, model.velocity.weight.size)
         factors = np.stack([model.gyroaverage.factors(plane) for plane in planes], axis=1)
-        self._adiabatic = response[:, None] * factors  # (field, θ, velocity, p)
+        self._adiabatic = response[:, None] * factors.astype(complex)  # (field, θ, velocity, p)
         weight = np.array([model.moment_weights(plane)[PHI].ravel() for plane in planes]) / response
-        self._weight = (model.geometry.average_weight[:, None] * weight)[..., None]
+        weight = (model.geometry.average_weight[:, None] * weight)[..., None]
+        self._weight = np.broadcast_to(weight, self.shape).astype(complex)
+        self._sources = self._weight * self._adiabatic
 
-        # H = h + (z/T) G F has the fields (1 + screening) F, at each point on its own.
-        screening = np.array([self.fields(part).real for part in self._adiabatic])
-        self._unscreen = np.linalg.inv(screening.transpose(2, 3, 1, 0) + np.eye(len(factors)))
+        # The field equations hold point by point. Their small matrices are found by trial, and are
+        # then quicker to apply here than by way of the simulation.
+        parts = list(self._adiabatic)
+        screening = np.transpose([self.fields(part).real for part in parts], (2, 3, 1, 0))
+        moments = np.transpose([self._moments(part).real for part in parts], (2, 3, 1, 0))
+        self._solve = screening @ np.linalg.pinv(moments, 1e-30)
+        self._solve_for_big_h = np.linalg.solve(screening + np.eye(len(parts)), self._solve)
 
     def fields(self, h: Complex) -> Complex:
         """(field, θ, p). This leaves the simulation at h."""
@@ -77,13 +83,12 @@ class Step:
         return self.simulation.history.step_error
 
     def non_adiabatic(self, h: Complex) -> Complex:
-        """H, from h."""
-        return h + self._adiabatic_part(self.fields(h))
+        """H = h + (z/T) G F, from h."""
+        return h + self._adiabatic_part(self._solve, h)
 
     def from_non_adiabatic(self, big_h: Complex) -> Complex:
         """h, from H."""
-        fields = np.einsum("jpfg,gjp->fjp", self._unscreen, self.fields(big_h))
-        return big_h - self._adiabatic_part(fields)
+        return big_h - self._adiabatic_part(self._solve_for_big_h, big_h)
 
     def dual(self, h: Complex) -> Complex:
         """The vector whose `vdot` with another state is their inner product."""
@@ -92,7 +97,12 @@ class Step:
     def norm(self, h: Complex) -> float:
         return math.sqrt(abs(np.vdot(self.dual(h), h)))
 
-    def _adiabatic_part(self, fields: Complex) -> Complex:
+    def _moments(self, state: Complex) -> Complex:
+        """(field, θ, p)."""
+        return np.asarray(np.einsum("fjvp,jvp->fjp", self._sources, state.reshape(self.shape)))
+
+    def _adiabatic_part(self, solve: Real, state: Complex) -> Complex:
+        fields = np.einsum("jpfg,gjp->fjp", solve, self._moments(state))
         total = self._adiabatic[0] * fields[0, :, None]
         for part, field in zip(self._adiabatic[1:], fields[1:], strict=True):
             total += part * field[:, None]

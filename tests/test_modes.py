@@ -1,0 +1,175 @@
+"""Eigenmodes: against the matrix of the step, against a run, and against CGYRO."""
+
+import json
+
+import numpy as np
+import pytest
+from support import (
+    ADIABATIC,
+    NONLINEAR,
+    REFERENCE,
+    assert_close,
+    gyroweave,
+    needs_reference,
+    small_case,
+    write_input,
+)
+
+from gyroweave import InputError, Simulation
+from gyroweave.backends import Part
+from gyroweave.solver.eigenmodes import dense, modes
+
+ITG = ADIABATIC | {"N_THETA": 8, "N_ENERGY": 2, "DELTA_T": 0.05, "DLNTDR_1": 4, "KY": 0.3}
+STABLE = ITG | {"DLNTDR_1": 0, "DLNNDR_1": 0}
+
+
+def rate(mode):
+    return complex(mode.omega, mode.gamma)
+
+
+def all_rates(case):
+    """From the matrix of `Simulation.step`, the fastest growing first."""
+    simulation = Simulation(case.replace(ERROR_TOL=1e9), threads=1)
+    columns = []
+    for column in np.eye(case.grid.unknowns, dtype=complex):
+        simulation.write(Part(), column.reshape(simulation.read().shape))
+        simulation.start_at(0.0)
+        simulation.step()
+        columns.append(simulation.read().ravel())
+    rates = 1j * np.log(np.linalg.eigvals(np.transpose(columns))) / case["DELTA_T"]
+    return rates[np.argsort(-rates.imag)]
+
+
+@pytest.fixture(scope="module")
+def itg():
+    return modes(small_case(ITG), tolerance=1e-7, threads=1)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ITG | {"N_XI": 6, "S": -0.6, "PX0": 0.2},
+        {"N_FIELD": 3, "N_ENERGY": 2, "DLNTDR_1": 4, "DLNTDR_2": 4, "NU_EE": 0.02},
+        ITG | {"BOX_SIZE": 2, "N_RADIAL": 6},
+    ],
+    ids=["adiabatic", "electromagnetic", "two lines"],
+)
+def test_the_search_finds_the_three_leading_modes_of_the_matrix(keys, monkeypatch):
+    monkeypatch.setattr(dense, "MOST_UNKNOWNS", 0)
+    case = small_case(keys)
+    found = modes(case, 3, tolerance=1e-7, threads=1)
+    assert found.time_step == case["DELTA_T"]
+    assert found.steps < case.grid.unknowns
+    np.testing.assert_allclose([*map(rate, found)], all_rates(case)[:3], rtol=1e-5)
+
+
+def test_a_stable_case_is_called_stable_and_its_damped_modes_are_in_order():
+    case = small_case(STABLE)
+    assert modes(case, threads=1).stable
+    found = modes(case, 3, threads=1)
+    assert found.stable
+    assert_close([mode.gamma for mode in found], all_rates(case)[:3].imag, 1e-6)
+
+
+def test_a_mode_keeps_its_shape_and_its_weights_in_a_run(itg):
+    (mode,) = itg
+    simulation = Simulation(itg.case, threads=1)
+    simulation.write(Part(), mode.state)
+    simulation.start_at(0.0)
+    assert np.abs(simulation.fields[0]).max() == pytest.approx(1)
+    simulation.advance(40)
+    assert_close(simulation.read(), mode.state * np.exp(-1j * rate(mode) * simulation.time), 1e-5)
+    assert_close(mode.weights, simulation.fluxes().mean[..., 0], 1e-5)
+    assert (mode.direction, mode.parity, itg.status) == ("ion", "ballooning", "unstable")
+    assert mode.angle[np.argmax(np.abs(mode.eigenfunction[0]))] == pytest.approx(0, abs=1e-9)
+
+
+def test_both_parities_are_found_and_named():
+    found = modes(small_case(ITG, N_RADIAL=5, DLNTDR_1=8), 4, threads=1)
+    assert {mode.parity for mode in found} >= {"ballooning", "tearing"}
+    for mode in found:
+        phi = mode.eigenfunction[0, 1:]  # the first point has no mirror image
+        assert np.vdot(phi, phi[::-1]).real / np.vdot(phi, phi).real == pytest.approx(
+            mode.evenness, abs=0.05
+        )
+
+
+def test_an_unstable_step_is_shortened(itg):
+    found = modes(itg.case.replace(DELTA_T=50, MAX_TIME=100), threads=1)
+    assert 0.02 < found.time_step < 1
+    assert "DELTA_T=50 is unstable" in found.notices[0]
+    assert rate(found[0]) == pytest.approx(rate(itg[0]), rel=0.02)
+
+
+def test_a_start_from_another_branch_does_not_hide_the_fastest_mode():
+    case = small_case(N_ENERGY=2, N_THETA=8, NU_EE=0.02, DLNTDR_1=5, DLNTDR_2=0)
+    electrons = case.replace(DLNTDR_1=2.5, DLNTDR_2=7)
+    start, cold = modes(case, threads=1), modes(electrons, threads=1)
+    assert start[0].direction != cold[0].direction
+    assert rate(modes(electrons, start=start, threads=1)[0]) == pytest.approx(rate(cold[0]), 1e-3)
+
+
+def test_a_nonlinear_case_gives_its_lowest_harmonic(itg):
+    found = modes(small_case(ITG, NONLINEAR, N_RADIAL=8, BOX_SIZE=2, GAMMA_E=0.1), threads=1)
+    assert rate(found[0]) == pytest.approx(rate(itg[0]), rel=1e-4)
+    assert len(found.notices) == 2
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"EXPLICIT_TRAP_FLAG": 1},
+        {"COLLISION_MODEL": 6},
+        {"ROTATION_MODEL": 2, "MACH": 0.4, "GAMMA_P": 0.5},
+        {"DELTA_T_METHOD": 1, "EXCH_FLAG": 1, "IPCCW": 1},
+    ],
+    ids=str,
+)
+def test_the_search_serves_every_model(keys):
+    case = small_case(keys, N_ENERGY=2, DLNTDR_1=5)
+    expected = all_rates(case.replace(DELTA_T_METHOD=0))[0]
+    assert rate(modes(case, threads=1)[0]) == pytest.approx(expected, rel=1e-3)
+
+
+def test_too_few_iterations_are_not_called_stable():
+    found = modes(small_case(ITG), max_iterations=2, threads=1)
+    assert (found.status, found[0].converged) == ("unconverged", False)
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "cause"),
+    [
+        ({}, {"count": 0}, "number of modes"),
+        ({}, {"tolerance": float("nan")}, "tolerance"),
+        ({"ZF_TEST_MODE": 1}, {}, "ZF_TEST_MODE"),
+        ({"N_RADIAL": 4000, "N_XI": 128, "N_THETA": 128}, {}, "memory"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(keys, options, cause):
+    with pytest.raises(InputError, match=cause):
+        modes(small_case(keys), **options)
+
+
+def test_the_command_prints_and_keeps_the_modes(tmp_path, itg):
+    done = gyroweave("modes", write_input(tmp_path, ITG), "--json", "--plot", tmp_path / "m.png")
+    assert done.returncode == 0, done.stderr
+    (mode,) = json.loads(done.stdout)["modes"]
+    assert complex(mode["omega"], mode["gamma"]) == pytest.approx(rate(itg[0]), rel=1e-4)
+    assert mode["residual"] < 1e-4
+    assert json.loads((tmp_path / "modes.json").read_text())["modes"] == [mode]
+    assert (tmp_path / "m.png").read_bytes().startswith(b"\x89PNG")
+
+
+@needs_reference
+@pytest.mark.parametrize(
+    "name",
+    [
+        "cyclone-itg",
+        *(pytest.param(f"standard-{n}", marks=pytest.mark.long) for n in ("itg", "kbm", "tem")),
+    ],
+)
+def test_the_eigenvalue_is_the_one_that_cgyro_converges_to(name):
+    folder = REFERENCE / "physics" / name
+    expected = complex(*np.loadtxt(folder / "out.cgyro.freq")[-1])
+    assert rate(modes(folder, threads=1)[0]) == pytest.approx(expected, rel=1e-3)

@@ -1,0 +1,226 @@
+"""Writes docs/validation.md and its picture: our results beside published ones.
+
+    python tools/validation.py [--out FOLDER] [--keep FOLDER]
+
+It takes a few core-minutes. With --keep, the modes are stored there and not computed again.
+"""
+
+import math
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from scipy import optimize
+
+import gyroweave
+from gyroweave import Case, Simulation
+from gyroweave.model import Model
+from gyroweave.pages.figures import COLOURS, drawing, render
+
+IONS = {"Z_1": 1, "MASS_1": 1, "DENS_1": 1, "TEMP_1": 1, "COLLISION_MODEL": 1, "NU_EE": 0}
+ADIABATIC = {"N_SPECIES": 1, "AE_FLAG": 1, "DENS_AE": 1, "TEMP_AE": 1}
+ELECTRONS = {"N_SPECIES": 2, "Z_2": -1, "MASS_2": 1 / 3670, "DENS_2": 1, "TEMP_2": 1}
+CYCLONE = {"RMIN": 0.5, "RMAJ": 2.778, "Q": 1.4, "S": 0.8, "DLNNDR_1": 0.8, "DLNTDR_1": 2.49}
+ION_GRID = {"N_RADIAL": 8, "N_THETA": 32, "N_ENERGY": 10, "N_XI": 20, "DELTA_T": 0.02}
+ELECTRON_GRID = {"N_RADIAL": 6, "N_THETA": 24, "N_ENERGY": 8, "N_XI": 24, "DELTA_T": 0.002}
+ZONAL_GRID = {"N_RADIAL": 1, "N_THETA": 24, "N_ENERGY": 6, "N_XI": 64, "DELTA_T": 0.04}
+
+KY = [0.1, 0.2, 0.3, 0.4, 0.5]
+GX_S_ALPHA = [0.0304, 0.0750, 0.0930, 0.0809, 0.0541], [0.080, 0.178, 0.282, 0.375, 0.456]
+GS2_MILLER = [0.0323, 0.0844, 0.1254, 0.1428, 0.1363], [0.058, 0.130, 0.216, 0.308, 0.398]
+BETA_PERCENT = [0, 0.5, 1, 1.5, 2]
+GS2_BETA, GX_BETA = [0.235, 0.212, 0.163, 0.294, 0.562], [0.234, 0.213, 0.165, 0.314, 0.594]
+
+
+@dataclass(frozen=True)
+class Row:
+    quantity: str
+    ours: float
+    published: float
+    tolerance: float
+
+    @property
+    def met(self) -> bool:
+        return abs(self.ours / self.published - 1) <= self.tolerance
+
+    def __str__(self) -> str:
+        return (
+            f"| {self.quantity} | {self.ours:.4g} | {self.published:.4g} "
+            f"| {self.ours / self.published - 1:+.1%} | {self.tolerance:.0%} "
+            f"| {'met' if self.met else '**missed**'} |"
+        )
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str
+    grid: dict[str, float]
+    rows: list[Row]
+
+    def __str__(self) -> str:
+        grid = ", ".join(f"{name}={value}" for name, value in self.grid.items())
+        header = "| | gyroweave | published | difference | tolerance | |\n|---|---|---|---|---|---|"
+        lines = [f"## {self.title}\n", f"{self.text}\nThe grid is {grid}.\n", header]
+        return "\n".join([*lines, *map(str, self.rows)]) + "\n"
+
+
+def leading_rate(case: Case, store: Path) -> complex:
+    """ω + iγ, or NaN if no unstable mode converged."""
+    point = gyroweave.scan(case, {"KY": [case["KY"]]}, out=store).isel(KY=0)
+    if point["status"] != "unstable":
+        return complex(math.nan, math.nan)
+    return complex(point["omega"].item(), point["gamma"].item())
+
+
+def field_ratio(case: Case) -> float:
+    """The toroidal field at the centre of the surface, which the other codes use, over B_unit."""
+    return abs(Model(case).geometry.toroidal_field_at_centre)
+
+
+def cyclone(store: Path, *, miller: bool) -> Section:
+    keys = IONS | ADIABATIC | CYCLONE | ION_GRID
+    case = Case.from_keys(**keys, EQUILIBRIUM_MODEL=2 if miller else 1)
+    ratio = field_ratio(case) if miller else 1.0
+    rates = [leading_rate(case.replace(KY=ky * ratio), store) for ky in KY]
+    gammas, omegas = GS2_MILLER if miller else GX_S_ALPHA
+    limits = [0.03 if miller else 0.02 if gamma == max(gammas) else 0.05 for gamma in gammas]
+    points = list(zip(KY, rates, gammas, omegas, limits, strict=True))
+    rows = [Row(f"γ at ky ρ = {ky}", r.imag, gamma, limit) for ky, r, gamma, _, limit in points]
+    rows += [Row(f"ω at ky ρ = {ky}", -r.real, omega, limit) for ky, r, _, omega, limit in points]
+    source = (
+        f"from GS2, in the four-code comparison of uwplasma/GKX at 0db5a77. KY is {ratio:.4f} ky ρ,\n"
+        "since our ρ is that of B_unit"
+        if miller
+        else "from GX, as recorded in uwplasma/GKX at 0ff569c3"
+    )
+    text = (
+        f"Adiabatic electrons. ω counts in the ion direction. The published values are\n{source}."
+    )
+    return Section(f"Cyclone, {'circular Miller' if miller else 's-α'}", text, ION_GRID, rows)
+
+
+def ballooning_onset(store: Path) -> Section:
+    keys = IONS | ELECTRONS | CYCLONE | ELECTRON_GRID | {"DLNNDR_2": 0.8, "DLNTDR_2": 2.49}
+    case = Case.from_keys(**keys, BETA_STAR_SCALE=0)
+    ratio = field_ratio(case)
+    rates = [
+        leading_rate(
+            case.replace(KY=0.3 * ratio, BETAE_UNIT=beta / 100 * ratio**2, N_FIELD=1 + (beta > 0)),
+            store,
+        )
+        for beta in BETA_PERCENT
+    ]
+    rows = [
+        Row(f"γ at β = {beta}%, {code}", rate.imag, gamma, 0.03 if beta <= 1 else 0.07)
+        for code, gammas in (("GS2", GS2_BETA), ("GX", GX_BETA))
+        for beta, rate, gamma in zip(BETA_PERCENT, rates, gammas, strict=True)
+    ]
+    jump = int(np.argmax(np.abs(np.diff(np.real(rates)))))
+    onset = BETA_PERCENT[jump : jump + 2]
+    text = (
+        "Circular Miller at ky ρ = 0.3, with kinetic electrons (mass ratio 3670), no δB∥, and a\n"
+        "geometry that does not change with β. The published values are from the same comparison.\n"
+        f"There the ballooning mode takes over between β = 1 and 1.5%. Here ω jumps from "
+        f"{-rates[jump].real:.3f} to\n{-rates[jump + 1].real:.3f} between {onset[0]} and "
+        f"{onset[1]}%: {'the same interval' if onset == [1, 1.5] else '**missed**'}."
+    )
+    return Section("The onset of the kinetic ballooning mode", text, ELECTRON_GRID, rows)
+
+
+def zonal_flow() -> tuple[Section, np.ndarray]:
+    q, epsilon, k_rho, end = 1.3, 0.05, 0.02, 120
+    surface = {"RMAJ": 1, "RMIN": epsilon, "Q": q, "S": 1, "KY": k_rho / (2 * math.pi)}
+    flat = {"DLNNDR_1": 0, "DLNTDR_1": 0, "ZF_TEST_MODE": 1}
+    simulation = Simulation(Case.from_keys(**IONS | ADIABATIC | ZONAL_GRID | surface | flat))
+    weight = simulation.model.geometry.average_weight
+    samples = []
+    while simulation.time < end:
+        samples.append((simulation.time, weight @ simulation.fields[0, :, 0, 0].real))
+        simulation.advance(4)
+    time, phi = np.transpose(samples)
+    phi /= phi[0]
+    late = time > end / 2
+    residual = np.average(phi[late], weights=np.hanning(late.sum()))
+
+    def ringing(
+        t: np.ndarray, size: float, damping: float, omega: float, phase: float
+    ) -> np.ndarray:
+        return np.asarray(residual + size * np.exp(-damping * t) * np.cos(omega * t + phase))
+
+    early = (time > 2) & (time < 25)
+    spectrum = np.abs(np.fft.rfft(phi - residual))
+    guess = 2 * math.pi * np.argmax(spectrum) / time[-1]
+    frequency = optimize.curve_fit(ringing, time[early], phi[early], [1, 0.1, guess, 0])[0][2]
+
+    shielding = 1.6 * epsilon**1.5 + 0.5 * epsilon**2 + 0.36 * epsilon**2.5
+    sound = math.sqrt(5.5 * (1 + 2 * 43 / (q * 11) ** 2))
+    rows = [
+        Row("residual", float(residual), 1 / (1 + q**2 * shielding / epsilon**2), 0.03),
+        Row("GAM frequency, c_s/R", float(frequency), sound, 0.05),
+    ]
+    text = (
+        f"A zonal potential relaxes at q = {q}, r/R = {epsilon} and kr ρ = {k_rho}, with equal "
+        f"temperatures.\nThe residual is its mean from t = {end // 2} to {end} R/c_s, and the "
+        "frequency that of a damped cosine\nfitted from t = 2 to 25. The published residual is "
+        "Eq. 119 of Peeters et al., Comput. Phys. Commun.\n180, 2650 (2009). The published frequency "
+        "is Sugama and Watanabe's formula, taken second-hand,\nwhich is asymptotic in large q."
+    )
+    title = "The Rosenbluth–Hinton residual and the geodesic acoustic mode"
+    return Section(title, text, ZONAL_GRID, rows), np.array([time, phi])
+
+
+def picture(sections: list[Section], trace: np.ndarray) -> bytes:
+    s_alpha, miller, onset, zonal = sections
+    with drawing((10, 3)) as figure:
+        spectrum, scan, response = figure.subplots(1, 3)
+        curves = [(spectrum, KY, s_alpha, "s-α"), (spectrum, KY, miller, "Miller")]
+        for number, (axes, x, section, label) in enumerate(
+            [*curves, (scan, BETA_PERCENT, onset, "")]
+        ):
+            rows = section.rows[: len(x)]
+            axes.plot(x, [row.ours for row in rows], ".-", color=COLOURS[number % 2], label=label)
+            axes.plot(x, [row.published for row in rows], "ko", markersize=6, fillstyle="none")
+        scan.plot(BETA_PERCENT, GX_BETA, "ko", markersize=6, fillstyle="none")
+        spectrum.set(title="Cyclone: γ, cₛ/a", xlabel="ky ρ")
+        spectrum.legend()
+        scan.set(title="Ballooning onset: γ, cₛ/a", xlabel="β, %")
+        response.plot(*trace, linewidth=0.8)
+        response.axhline(zonal.rows[0].published, color="k", linestyle="--", linewidth=0.8)
+        response.set(title="Zonal potential", xlabel="t, R/cₛ")
+        return render(figure, "png")
+
+
+def main(
+    out: Annotated[Path, typer.Option(help="Where to write.")] = Path(__file__).parents[1] / "docs",
+    keep: Annotated[Path | None, typer.Option(help="A folder that keeps the modes.")] = None,
+) -> None:
+    """Compare with published results, and write the page."""
+    zonal, trace = zonal_flow()
+    print(zonal, flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        store = keep or Path(scratch)
+        sections = [cyclone(store, miller=False), cyclone(store, miller=True)]
+        sections += [ballooning_onset(store), zonal]
+    rows = [row for section in sections for row in section.rows]
+    met = sum(row.met for row in rows)
+    verdict = f"Of {len(rows)} comparisons, {met} are within their tolerance and {len(rows) - met} miss it."
+    introduction = (
+        f"# Validation against published results\n\n{verdict} The tolerances are our own.\n"
+        "`python tools/validation.py` computes all figures and writes this page. For the agreement\n"
+        "with CGYRO, see [cgyro.md](cgyro.md).\n\n"
+        "![Coloured lines are gyroweave. Black circles and dashes are published.](validation.png)\n\n"
+        "Coloured lines are gyroweave, and black circles and dashes are published. Cyclone has q = 1.4,\n"
+        "s = 0.8, r/R = 0.18, R/a = 2.778, a/L_T = 2.49 and a/L_n = 0.8. No case has collisions, and\n"
+        "rates are in c_s/a with c_s = √(T/m).\n"
+    )
+    (out / "validation.md").write_text("\n".join([introduction, *map(str, sections)]), "utf-8")
+    (out / "validation.png").write_bytes(picture(sections, trace))
+    print(verdict)
+
+
+if __name__ == "__main__":
+    typer.run(main)
