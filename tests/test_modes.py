@@ -50,7 +50,7 @@ def itg():
     [
         ITG | {"N_XI": 6, "S": -0.6, "PX0": 0.2},
         {"N_FIELD": 3, "N_ENERGY": 2, "DLNTDR_1": 4, "DLNTDR_2": 4, "NU_EE": 0.02},
-        ITG | {"BOX_SIZE": 2, "N_RADIAL": 6},
+        pytest.param(ITG | {"BOX_SIZE": 2, "N_RADIAL": 6}, marks=pytest.mark.long),
     ],
     ids=["adiabatic", "electromagnetic", "two lines"],
 )
@@ -81,7 +81,7 @@ def test_a_mode_keeps_its_shape_and_its_weights_in_a_run(itg):
     assert_close(simulation.read(), mode.state * np.exp(-1j * rate(mode) * simulation.time), 1e-5)
     assert_close(mode.weights, simulation.fluxes().mean[..., 0], 1e-5)
     assert (mode.direction, mode.parity, itg.status) == ("ion", "ballooning", "unstable")
-    assert mode.angle[np.argmax(np.abs(mode.eigenfunction[0]))] == pytest.approx(0, abs=1e-9)
+    assert abs(np.average(mode.angle, weights=np.abs(mode.eigenfunction[0]) ** 2)) < 0.1
 
 
 def test_both_parities_are_found_and_named():

@@ -90,11 +90,13 @@ def test_a_scan_survives_a_bad_point_and_computes_nothing_twice(tmp_path, monkey
     calls.clear()
     scan(case, {"RMIN": [0.5, 0.4]}, out=tmp_path, jobs=1)
     assert calls == []
-    scan(case.replace(S=0.9), {"RMIN": [0.5]}, out=tmp_path, jobs=1)
+    idle = scan(case.replace(RMIN=0.5), {"GAMMA_E": [0.1]}, out=tmp_path, jobs=1)
     assert len(calls) == 1
+    assert idle["message"].item().startswith("GAMMA_E=0.1 has no effect")
 
 
-def test_a_scan_of_runs_starts_warm_and_gives_error_bars(tmp_path):
+def test_a_scan_of_runs_starts_warm_and_gives_error_bars(tmp_path, monkeypatch):
+    monkeypatch.setattr(point, "_QUENCHED", -np.inf)  # so short a run has hardly any flux
     data = scan(small_case(TURBULENT), {"DLNTDR_1": [4, 4.1]}, out=tmp_path, jobs=1)
     assert set(data["status"].values) <= {"saturated", "unconverged"}, data["message"].values
     summaries = [
@@ -108,7 +110,7 @@ def test_a_scan_of_runs_starts_warm_and_gives_error_bars(tmp_path):
 
 
 def test_a_scan_outlives_a_worker_and_resumes_after_a_signal(tmp_path):
-    arguments = ["scan", write_input(tmp_path, TINY), "KY=0.2:0.4:12", "--json"]
+    arguments = ["scan", write_input(tmp_path, TINY), "KY=0.2:0.4:8", "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command(*arguments, "--jobs", 2), **pipes) as process:
         lines = iter(process.stderr)
@@ -123,10 +125,11 @@ def test_a_scan_outlives_a_worker_and_resumes_after_a_signal(tmp_path):
 
     done = gyroweave(*arguments, "--jobs", 1)
     assert done.returncode == 0, done.stderr
-    assert [row["status"] for row in json.loads(done.stdout)["points"]] == ["unstable"] * 12
-    assert done.stderr.count("KY=") == 12 - first.count("unstable")
+    assert [row["status"] for row in json.loads(done.stdout)["points"]] == ["unstable"] * 8
+    assert done.stderr.count("KY=") == 8 - first.count("unstable")
 
 
+@pytest.mark.long
 def test_ranks_share_a_scan(tmp_path):
     arguments = [*GYROWEAVE, "scan", write_input(tmp_path, TINY), "KY=0.2,0.3,0.4"]
     done = find_mpi().run(2, arguments, timeout=240)

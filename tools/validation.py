@@ -24,8 +24,8 @@ IONS = {"Z_1": 1, "MASS_1": 1, "DENS_1": 1, "TEMP_1": 1, "COLLISION_MODEL": 1, "
 ADIABATIC = {"N_SPECIES": 1, "AE_FLAG": 1, "DENS_AE": 1, "TEMP_AE": 1}
 ELECTRONS = {"N_SPECIES": 2, "Z_2": -1, "MASS_2": 1 / 3670, "DENS_2": 1, "TEMP_2": 1}
 CYCLONE = {"RMIN": 0.5, "RMAJ": 2.778, "Q": 1.4, "S": 0.8, "DLNNDR_1": 0.8, "DLNTDR_1": 2.49}
-ION_GRID = {"N_RADIAL": 8, "N_THETA": 32, "N_ENERGY": 10, "N_XI": 20, "DELTA_T": 0.02}
-ELECTRON_GRID = {"N_RADIAL": 6, "N_THETA": 24, "N_ENERGY": 8, "N_XI": 24, "DELTA_T": 0.002}
+ION_GRID = {"N_RADIAL": 8, "N_THETA": 24, "N_ENERGY": 10, "N_XI": 20, "DELTA_T": 0.02}
+ELECTRON_GRID = {"N_RADIAL": 6, "N_THETA": 24, "N_ENERGY": 8, "N_XI": 20, "DELTA_T": 0.002}
 ZONAL_GRID = {"N_RADIAL": 1, "N_THETA": 24, "N_ENERGY": 6, "N_XI": 64, "DELTA_T": 0.04}
 
 KY = [0.1, 0.2, 0.3, 0.4, 0.5]
@@ -33,6 +33,20 @@ GX_S_ALPHA = [0.0304, 0.0750, 0.0930, 0.0809, 0.0541], [0.080, 0.178, 0.282, 0.3
 GS2_MILLER = [0.0323, 0.0844, 0.1254, 0.1428, 0.1363], [0.058, 0.130, 0.216, 0.308, 0.398]
 BETA_PERCENT = [0, 0.5, 1, 1.5, 2]
 GS2_BETA, GX_BETA = [0.235, 0.212, 0.163, 0.294, 0.562], [0.234, 0.213, 0.165, 0.314, 0.594]
+
+INTRODUCTION = """\
+# Validation against published results
+
+{verdict} The tolerances are our own.
+`python tools/validation.py` computes all figures and writes this page. For the agreement with
+CGYRO, see [cgyro.md](cgyro.md).
+
+![Growth rates against ky and β, and the zonal potential against time](validation.png)
+
+Coloured lines are gyroweave, and black circles and dashes are published. Cyclone has q = 1.4,
+s = 0.8, r/R = 0.18, R/a = 2.778, a/L_T = 2.49 and a/L_n = 0.8. No case has collisions, and rates
+are in c_s/a with c_s = √(T/m).
+"""
 
 
 @dataclass(frozen=True)
@@ -68,12 +82,11 @@ class Section:
         return "\n".join([*lines, *map(str, self.rows)]) + "\n"
 
 
-def leading_rate(case: Case, store: Path) -> complex:
-    """ω + iγ, or NaN if no unstable mode converged."""
-    point = gyroweave.scan(case, {"KY": [case["KY"]]}, out=store).isel(KY=0)
-    if point["status"] != "unstable":
-        return complex(math.nan, math.nan)
-    return complex(point["omega"].item(), point["gamma"].item())
+def leading_rates(case: Case, key: str, values: list[float], store: Path) -> list[complex]:
+    """ω + iγ, or NaN where no unstable mode converged."""
+    found = gyroweave.scan(case, {key: values}, out=store)
+    rates = (found["omega"] + 1j * found["gamma"]).where(found["status"] == "unstable")
+    return [*map(complex, rates.values)]
 
 
 def field_ratio(case: Case) -> float:
@@ -85,15 +98,15 @@ def cyclone(store: Path, *, miller: bool) -> Section:
     keys = IONS | ADIABATIC | CYCLONE | ION_GRID
     case = Case.from_keys(**keys, EQUILIBRIUM_MODEL=2 if miller else 1)
     ratio = field_ratio(case) if miller else 1.0
-    rates = [leading_rate(case.replace(KY=ky * ratio), store) for ky in KY]
+    rates = leading_rates(case, "KY", [ky * ratio for ky in KY], store)
     gammas, omegas = GS2_MILLER if miller else GX_S_ALPHA
     limits = [0.03 if miller else 0.02 if gamma == max(gammas) else 0.05 for gamma in gammas]
     points = list(zip(KY, rates, gammas, omegas, limits, strict=True))
     rows = [Row(f"γ at ky ρ = {ky}", r.imag, gamma, limit) for ky, r, gamma, _, limit in points]
     rows += [Row(f"ω at ky ρ = {ky}", -r.real, omega, limit) for ky, r, _, omega, limit in points]
     source = (
-        f"from GS2, in the four-code comparison of uwplasma/GKX at 0db5a77. KY is {ratio:.4f} ky ρ,\n"
-        "since our ρ is that of B_unit"
+        "from GS2, in the four-code comparison of uwplasma/GKX at 0db5a77. "
+        f"KY is {ratio:.4f} ky ρ,\nsince our ρ is that of B_unit"
         if miller
         else "from GX, as recorded in uwplasma/GKX at 0ff569c3"
     )
@@ -107,13 +120,10 @@ def ballooning_onset(store: Path) -> Section:
     keys = IONS | ELECTRONS | CYCLONE | ELECTRON_GRID | {"DLNNDR_2": 0.8, "DLNTDR_2": 2.49}
     case = Case.from_keys(**keys, BETA_STAR_SCALE=0)
     ratio = field_ratio(case)
-    rates = [
-        leading_rate(
-            case.replace(KY=0.3 * ratio, BETAE_UNIT=beta / 100 * ratio**2, N_FIELD=1 + (beta > 0)),
-            store,
-        )
-        for beta in BETA_PERCENT
-    ]
+    case = case.replace(KY=0.3 * ratio)
+    betas = [beta / 100 * ratio**2 for beta in BETA_PERCENT]
+    rates = leading_rates(case, "BETAE_UNIT", betas[:1], store)
+    rates += leading_rates(case.replace(N_FIELD=2, BETAE_UNIT=0.01), "BETAE_UNIT", betas[1:], store)
     rows = [
         Row(f"γ at β = {beta}%, {code}", rate.imag, gamma, 0.03 if beta <= 1 else 0.07)
         for code, gammas in (("GS2", GS2_BETA), ("GX", GX_BETA))
@@ -166,8 +176,8 @@ def zonal_flow() -> tuple[Section, np.ndarray]:
         f"A zonal potential relaxes at q = {q}, r/R = {epsilon} and kr ρ = {k_rho}, with equal "
         f"temperatures.\nThe residual is its mean from t = {end // 2} to {end} R/c_s, and the "
         "frequency that of a damped cosine\nfitted from t = 2 to 25. The published residual is "
-        "Eq. 119 of Peeters et al., Comput. Phys. Commun.\n180, 2650 (2009). The published frequency "
-        "is Sugama and Watanabe's formula, taken second-hand,\nwhich is asymptotic in large q."
+        "Eq. 119 of Peeters et al., Comput. Phys. Commun.\n180, 2650 (2009). The published "
+        "frequency is Sugama and Watanabe's formula, taken second-hand,\nwhich is asymptotic in large q."
     )
     title = "The Rosenbluth–Hinton residual and the geodesic acoustic mode"
     return Section(title, text, ZONAL_GRID, rows), np.array([time, phi])
@@ -207,16 +217,8 @@ def main(
         sections += [ballooning_onset(store), zonal]
     rows = [row for section in sections for row in section.rows]
     met = sum(row.met for row in rows)
-    verdict = f"Of {len(rows)} comparisons, {met} are within their tolerance and {len(rows) - met} miss it."
-    introduction = (
-        f"# Validation against published results\n\n{verdict} The tolerances are our own.\n"
-        "`python tools/validation.py` computes all figures and writes this page. For the agreement\n"
-        "with CGYRO, see [cgyro.md](cgyro.md).\n\n"
-        "![Coloured lines are gyroweave. Black circles and dashes are published.](validation.png)\n\n"
-        "Coloured lines are gyroweave, and black circles and dashes are published. Cyclone has q = 1.4,\n"
-        "s = 0.8, r/R = 0.18, R/a = 2.778, a/L_T = 2.49 and a/L_n = 0.8. No case has collisions, and\n"
-        "rates are in c_s/a with c_s = √(T/m).\n"
-    )
+    verdict = f"Of {len(rows)} comparisons, {met} are within tolerance and {len(rows) - met} miss."
+    introduction = INTRODUCTION.format(verdict=verdict)
     (out / "validation.md").write_text("\n".join([introduction, *map(str, sections)]), "utf-8")
     (out / "validation.png").write_bytes(picture(sections, trace))
     print(verdict)

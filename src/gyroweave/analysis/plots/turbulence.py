@@ -15,6 +15,7 @@ from gyroweave.solver.averages import FluxAverages
 
 _PIXELS = 480
 _DECADES = 1e-6
+_ROUNDING = 1e-6
 
 
 def real_space(modes: Complex, p: Real, shape: tuple[int, int]) -> Real:
@@ -50,8 +51,10 @@ def draw_flux_traces(
     figure: Figure, run: xr.Dataset, flux: Real, averages: FluxAverages | None
 ) -> None:
     """`flux` is (record, channel, species)."""
-    panels = figure.subplots(1, 3, sharex=True, width_ratios=[2, 1, 1])
     channels = {1: "Energy flux, gyro-Bohm", 0: "Particle flux", 2: "Momentum flux"}
+    if np.abs(flux[:, 0]).max() < _ROUNDING * np.abs(flux[:, 1]).max():
+        del channels[0]  # as with adiabatic electrons, which carry none
+    panels = figure.subplots(1, len(channels), sharex=True, width_ratios=[2, 1, 1][: len(channels)])
     time = run["time"].values
     for axes, (channel, title) in zip(panels, channels.items(), strict=True):
         for species, name in enumerate(species_names(run["charge"].values)):
@@ -92,7 +95,7 @@ def draw_spectra(figure: Figure, run: xr.Dataset, flux: Real | None, power: Real
     axes.set(title="Power |φ|² of each radial mode", xlabel="kx ρ")
     axes.legend(loc="lower center")
     axes = next(panels)
-    scale = LogNorm(top * _DECADES, top)
+    scale = LogNorm(np.clip(np.nanmin(power), top * _DECADES, top / 100), top)
     mesh = axes.pcolormesh(kx, ky, power, norm=scale, cmap="magma", rasterized=True)
     axes.set(title="Power |φ|²", xlabel="kx ρ", ylabel="ky ρ")
     axes.grid(visible=False)

@@ -36,6 +36,11 @@ def _never() -> bool:
     return False
 
 
+def _bare_notices(case: Case) -> list[str]:
+    """Without the file and the line."""
+    return [notice.removeprefix(case.source).partition(": ")[2] for notice in case.notices]
+
+
 @dataclass(frozen=True)
 class Study:
     """Variations of a case, whose results are kept under `folder`."""
@@ -100,7 +105,15 @@ class Study:
                 for task in tasks.values():
                     with suppress(OSError):
                         (task.folder / SEEDS_FILE).unlink()
+        for number, task in tasks.items():
+            results[number] = self._with_notices(results[number], task.case, points[number])
         return results
+
+    def _with_notices(self, result: Result, case: Case, keys: Keys) -> Result:
+        """Those that the point's own keys bring, such as that one of them has no effect."""
+        known = _bare_notices(self.case)
+        own = [n for n in _bare_notices(case) if n not in known or n.partition("=")[0] in keys]
+        return replace(result, message="; ".join(filter(None, [result.message, *own])))
 
     @contextmanager
     def _reserved(self) -> Iterator[None]:
