@@ -7,6 +7,7 @@ from math import prod
 from pathlib import Path
 
 from gyroweave.errors import InputError
+from gyroweave.fabric.results import read_text
 
 MAX_NAMES = 1_000_000
 _PLAIN = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
@@ -83,17 +84,6 @@ def _runs(numbers: list[str]) -> Iterator[str]:
             yield first if first == last else f"{first}-{last}"
             first = number
         last = number
-
-
-def read_text(path: Path) -> str:
-    """A file that someone wrote, in whichever encoding their editor chose."""
-    try:
-        data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
 
 
 def read_hostfile(path: Path) -> list[str]:
