@@ -22,7 +22,6 @@ from gyroweave.solver import warm_start as module
 from gyroweave.solver.warm_start import warm_start
 from gyroweave.storage import restart
 
-
 ALONG_LINE = 3e-5  # six points err by Δθ⁶/200 times the sixth derivative, here of order 1
 
 

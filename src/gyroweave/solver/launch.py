@@ -153,11 +153,13 @@ class Launch:
                 reached = found_mode and case.grid.n_toroidal == 1
             if reached:
                 return Status(course.outcome)
-        if self._meets_target():
+        if course.outcome and self._meets_target():
             return Status.CONVERGED
         return self._status_at_end() if self._last_step == self._first_step else Status.RUNNING
 
     def _status_at_end(self) -> Status:
+        if self._meets_target():
+            return Status.CONVERGED
         seeks_mode = self._case.grid.n_toroidal == 1 and self._case["FREQ_TOL"] > 0
         seeks = seeks_mode or self._limits.target_error is not None
         return Status.UNCONVERGED if seeks else Status.FINISHED
@@ -243,7 +245,8 @@ class Launch:
                 return Status.STABLE
             if record.frequency_spread[0] < self._case["FREQ_TOL"]:
                 return Status.CONVERGED
-        return Status.CONVERGED if self._meets_target() else Status.RUNNING
+        met = self._saturation.worth_a_look and self._meets_target()
+        return Status.CONVERGED if met else Status.RUNNING
 
     def _save(self, status: Status) -> None:
         simulation, began = self._simulation, perf_counter()

@@ -33,10 +33,14 @@ class Saturation:
         flux = self._series.read(name, shape, slice(self._first, None)).sum(axis=1)
         return self._series.times()[self._first :], flux
 
-    def meets(self, target_error: float) -> bool:
+    @property
+    def worth_a_look(self) -> bool:
         """A long series is looked at only now and then, since one record changes little."""
         count = self._series.records - self._first
-        if count < MIN_RECORDS or count % (1 << (count // _LOOKS_PER_DOUBLING // 2).bit_length()):
+        return count % (1 << (count // (2 * _LOOKS_PER_DOUBLING)).bit_length()) == 0
+
+    def meets(self, target_error: float) -> bool:
+        if self._series.records - self._first < MIN_RECORDS:
             return False
         times, flux = self._fluxes()
         try:
@@ -55,7 +59,7 @@ class Saturation:
         except InputError as error:
             return None, [f"the fluxes were not averaged: {error}"]
         energy = averages.energy
-        fluxes = {
+        fluxes: dict[str, Any] = {
             "region": "centre" if self._central else "box",
             "start": energy.start,
             "end": energy.end,

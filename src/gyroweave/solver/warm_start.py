@@ -110,10 +110,12 @@ class Donor:
         old, regridding = self._source.grid, self._map
         weights = regridding.speed[speeds]
         summed = np.zeros((len(speeds), old.n_xi, old.n_radial, old.n_theta), dtype=complex)
-        for speed in np.flatnonzero(weights.any(axis=0)):
+        for speed in np.flatnonzero(weights.any(axis=0)).tolist():
             values = self._read(file, regridding.harmonics[n], regridding.species[species], speed)
             summed += weights[:, speed, None, None, None] * values
-        by_velocity = regridding.pitch @ summed.reshape(len(speeds), old.n_xi, -1)
+        by_velocity: Complex = regridding.pitch.astype(complex) @ summed.reshape(
+            len(speeds), old.n_xi, -1
+        )
         in_space = regridding.in_space(n, by_velocity.reshape(-1, old.n_radial, old.n_theta))
         return in_space.transpose(2, 0, 1)
 
