@@ -8,6 +8,7 @@ import statistics
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,12 +47,18 @@ def peer_command(template: str, ranks: int, threads: int) -> list[str]:
     return [word.format(ranks=ranks, threads=threads) for word in shlex.split(template)]
 
 
-def measure(source: Path, command: list[str], case: Case, threads: int) -> Measurement:
-    """Runs the input in `source`, with the length and the layout that `case` has."""
+def measure(
+    source: Path, command: list[str] | Callable[[Path], list[str]], case: Case, threads: int
+) -> Measurement:
+    """Runs the input in `source`, with the length and the layout that `case` has.
+
+    A command that depends on the scratch folder is given as a function of it.
+    """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         _copy_input(source, case, folder)
-        wall_seconds, peak = _run_and_watch(command, folder, threads)
+        words = command(folder) if callable(command) else command
+        wall_seconds, peak = _run_and_watch(words, folder, threads)
         if (summary := folder / "summary.json").exists():  # exact, where sampling could miss it
             peak = max(peak, json.loads(summary.read_text())["peak_memory_bytes"])
         timing = (folder / "out.cgyro.timing").read_text().splitlines()
