@@ -13,11 +13,9 @@ using HalfVec [[gnu::vector_size(kLanes * sizeof(float))]] = float;
 struct NarrowVec {
     HalfVec half[2];
 
-    GYROWEAVE_INLINE Vec widened(Index group) const {
-        return __builtin_convertvector(half[group % 2], Vec);
-    }
+    GYROWEAVE_INLINE Vec widened(Index group) const { return convert<Vec>(half[group % 2], 0); }
     GYROWEAVE_INLINE void add(Index group, Vec change) {
-        half[group % 2] = __builtin_convertvector(widened(group) + change, HalfVec);
+        half[group % 2] = convert<HalfVec>(widened(group) + change, 0);
     }
 };
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #define GYROWEAVE_INLINE [[gnu::always_inline]] inline
@@ -83,6 +84,15 @@ GYROWEAVE_INLINE void unrolled(Body&& body) {
 template <int... Choices, class Body>
 GYROWEAVE_INLINE void dispatch(Index value, Body&& body) {
     (void)((value == Choices && (body(std::integral_constant<int, Choices>{}), true)) || ...);
+}
+
+// Lanes of v, from `first` on, in another precision. GCC's own conversion splits wide vectors.
+template <class To>
+GYROWEAVE_INLINE To convert(auto v, int first) {
+    using Element = std::remove_cvref_t<decltype(To{}[0])>;
+    return [&]<int... L>(std::integer_sequence<int, L...>) __attribute__((always_inline)) {
+        return To{static_cast<Element>(v[first + L])...};
+    }(std::make_integer_sequence<int, sizeof(To) / sizeof(Element)>{});
 }
 
 // Lanes of a (0 to kLanes - 1) and of b (kLanes and up).

@@ -17,14 +17,7 @@ struct WideScalar {
 // A vector of floats has the lanes of two vectors of doubles.
 inline constexpr int kWideParts = kLanes / kWideLanes;
 
-GYROWEAVE_INLINE WideVec widen(Vec v, int part) {
-    using Whole [[gnu::vector_size(kLanes * sizeof(double))]] = double;
-    const Whole whole = __builtin_convertvector(v, Whole);
-    WideVec wide;
-    __builtin_memcpy(&wide, reinterpret_cast<const char*>(&whole) + part * sizeof wide,
-                     sizeof wide);
-    return wide;
-}
+GYROWEAVE_INLINE WideVec widen(Vec v, int part) { return convert<WideVec>(v, part * kWideLanes); }
 
 GYROWEAVE_INLINE double sum_lanes(WideVec v) {
     double sum = 0;
