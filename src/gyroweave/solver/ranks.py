@@ -108,7 +108,7 @@ def job_communicator(name: str) -> MPI.Intracomm:
     """The ranks of this MPI job that were given the same name, such as a folder's."""
     from gyroweave.fabric import mpi
 
-    os.environ["OMPI_MCA_mpi_yield_when_idle"] = "0"  # our waits give up the core by themselves
+    os.environ.update(OMPI_MCA_mpi_yield_when_idle="0")  # our waits give up the core by themselves
     mpi.load("serialized")  # for the thread that keeps transfers moving
     world = mpi.world()
     return world.Split(world.allgather(name).index(name))  # type: ignore[return-value]
