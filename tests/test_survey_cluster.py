@@ -3,6 +3,7 @@
 import shutil
 import time
 
+import psutil
 import pytest
 from faults import (
     Planted,
@@ -151,6 +152,20 @@ def test_a_path_that_carries_nothing():
         )
         verdict = verdict_of(start_survey(cluster, "--timeout", 4, family="openmpi").finish())
     assert kinds(verdict) == [("path", "the path between n1 and n3")]
+
+
+@long
+def test_an_interrupted_survey_is_saved_and_passes_nobody(tmp_path):
+    options = ("--repeats", 20, "--out", tmp_path / "s.json")
+    with Cluster(4, mbit=MBIT) as cluster, start_survey(cluster, *options) as job:
+        while cluster.counter("n1") < 2e7 and job.process.poll() is None:
+            time.sleep(0.2)
+        below = psutil.Process(job.process.pid).children(recursive=True)
+        next(one for one in below if one.cmdline()[:3] == list(GYROWEAVE)).terminate()
+        verdict = verdict_of(job.finish())
+    assert (verdict["passed"], verdict["healthy_hosts"]) == (False, [])
+    assert "interrupted in round" in verdict["problems"][0]
+    assert len(Survey.read(tmp_path / "s.json").flows(*STAGES)) > 0
 
 
 def test_ranks_on_one_host_are_refused():
