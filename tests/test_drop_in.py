@@ -195,9 +195,14 @@ def test_regression_cases_come_from_gacode(cgyro, tmp_path, monkeypatch):
     monkeypatch.setenv("GACODE_ROOT", str(tmp_path / "gacode"))
     cgyro("-e", write_input(library / "reg01"))
     write_input(shutil.copytree(library / "reg01", library / "reg02"), DLNTDR_1=2.701)
-    status, output = cgyro("-r")
+    checksums = library / "reg01/out.cgyro.prec"
+    first = checksums.read_text()
+    cgyro("-e", library / "reg01")
+    checksums.rename(f"{checksums}.1")
+    checksums.write_text(first)
+    status, output = cgyro("-r", "-rt")
     assert status == 1
-    assert [line[:11] for line in output.splitlines()] == ["reg01: PASS", "reg02: FAIL"]
+    assert [line[:11] for line in output.splitlines()] == [*["reg01: PASS"] * 2, "reg02: FAIL"]
     assert "choose from reg01, reg02" in cgyro("-rs", "reg03")[1]
 
 
