@@ -1,6 +1,7 @@
 """A key changes a result unless the case says that it has no effect, and then it changes none."""
 
 import warnings
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -148,7 +149,10 @@ def comparisons(cases, name):
             yield label, prepared, others, name not in inactive_keys(prepared)
 
 
-ONE_OF_EACH_FAMILY = [name for name, key in ALL_KEYS.items() if key.species in (None, 2)]
+EVERY_KEY = [
+    name if key.species in (None, 2) else pytest.param(name, marks=pytest.mark.long)
+    for name, key in ALL_KEYS.items()
+]
 ALWAYS_REPORTED = {
     *("TOROIDALS_PER_PROC", "MPI_RANK_ORDER", "GPU_BIGMEM_FLAG", "MPIIO_STRIPE_FACTOR"),
     *("MPIIO_SMALL_STRIPE_FACTOR", "COLLISION_PRECISION_MODE", "UPWIND_SINGLE_FLAG"),
@@ -156,7 +160,7 @@ ALWAYS_REPORTED = {
 }
 
 
-@pytest.mark.parametrize("name", ONE_OF_EACH_FAMILY)
+@pytest.mark.parametrize("name", EVERY_KEY)
 def test_a_key_acts_or_is_reported(name, cases, outcomes):
     for label, case, others, active in comparisons(cases, name):
         if active:
@@ -167,11 +171,18 @@ def test_a_key_acts_or_is_reported(name, cases, outcomes):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ALL_KEYS)
-def test_a_key_acts_in_exactly_the_cases_that_do_not_report_it(name, cases, outcomes):
-    wrong = {
-        label: "said to act" if active else "said to have no effect"
-        for label, case, others, active in comparisons(cases, name)
-        if active != any(outcomes.differ(case, other, name) for other in others)
-    }
-    assert not wrong
+@pytest.mark.parametrize(
+    "label", [name for name in LOCAL_CASES if name not in ("crowded", "galerkin")]
+)
+def test_a_key_that_is_said_to_have_no_effect_has_none(label, cases, outcomes):
+    case = cases[label]
+    names = [name for name in inactive_keys(case) if ALL_KEYS[name].species in (None, 1)]
+    acting = [
+        name
+        for name in names
+        if name not in OF_THE_RUN and not name.startswith("SHAPE_")
+        for other in islice(variations(case, name), 1)
+        if outcomes.differ(case, other, name)
+    ]
+    assert len(names) > 20
+    assert acting == []

@@ -79,6 +79,7 @@ _MODELS_THAT_USE = {
 }
 # The fields respond to trapping too, which shares the implicit step with the collisions.
 _COLLISION_DETAILS = [name for name in _MODELS_THAT_USE if name != "COLLISION_FIELD_MODEL"]
+_DRIVES = _with_prefix("DLN", "GAMMA_P", "BETA_STAR_SCALE")
 _TERM_FACTORS = ["SCALE_STREAM", "SCALE_TRAP", "SCALE_DRIFT"]
 _OUTPUT_SWITCHES = [
     *(name for name in KEYS if name.endswith("_PRINT_FLAG")),
@@ -152,6 +153,7 @@ def _idle_physics(values: Values) -> list[_Condition]:
     symmetric = not any(values[name] for name in _ASYMMETRY)
     feels_pressure = values["BETAE_UNIT"] * values["BETA_STAR_SCALE"] != 0
     return [
+        (values["ZF_TEST_MODE"] != 0, _DRIVES, "in a zonal-flow test, which feels no gradient"),
         (True, ["ZMAG"], "on the equations; it is only reported"),
         (circular, ["UDSYMMETRY_FLAG", "CONSTANT_STREAM_FLAG"], "in s-alpha geometry"),
         (symmetric, ["UDSYMMETRY_FLAG"], "on a surface that is up-down symmetric already"),
