@@ -18,6 +18,7 @@ from scipy import optimize
 import gyroweave
 from gyroweave import Case, Simulation
 from gyroweave.model import Model
+from gyroweave.model.arrays import Real
 from gyroweave.pages.figures import COLOURS, drawing, render
 
 IONS = {"Z_1": 1, "MASS_1": 1, "DENS_1": 1, "TEMP_1": 1, "COLLISION_MODEL": 1, "NU_EE": 0}
@@ -26,7 +27,7 @@ ELECTRONS = {"N_SPECIES": 2, "Z_2": -1, "MASS_2": 1 / 3670, "DENS_2": 1, "TEMP_2
 CYCLONE = {"RMIN": 0.5, "RMAJ": 2.778, "Q": 1.4, "S": 0.8, "DLNNDR_1": 0.8, "DLNTDR_1": 2.49}
 ION_GRID = {"N_RADIAL": 8, "N_THETA": 24, "N_ENERGY": 10, "N_XI": 20, "DELTA_T": 0.02}
 ELECTRON_GRID = {"N_RADIAL": 6, "N_THETA": 24, "N_ENERGY": 8, "N_XI": 20, "DELTA_T": 0.002}
-ZONAL_GRID = {"N_RADIAL": 1, "N_THETA": 24, "N_ENERGY": 6, "N_XI": 64, "DELTA_T": 0.04}
+ZONAL_GRID = {"N_RADIAL": 1, "N_THETA": 48, "N_ENERGY": 8, "N_XI": 64, "DELTA_T": 0.04}
 
 KY = [0.1, 0.2, 0.3, 0.4, 0.5]
 GX_S_ALPHA = [0.0304, 0.0750, 0.0930, 0.0809, 0.0541], [0.080, 0.178, 0.282, 0.375, 0.456]
@@ -141,11 +142,9 @@ def ballooning_onset(store: Path) -> Section:
     return Section("The onset of the kinetic ballooning mode", text, ELECTRON_GRID, rows)
 
 
-def zonal_flow() -> tuple[Section, np.ndarray]:
-    q, epsilon, k_rho, end = 1.3, 0.05, 0.02, 120
-    surface = {"RMAJ": 1, "RMIN": epsilon, "Q": q, "S": 1, "KY": k_rho / (2 * math.pi)}
-    flat = {"DLNNDR_1": 0, "DLNTDR_1": 0, "ZF_TEST_MODE": 1}
-    simulation = Simulation(Case.from_keys(**IONS | ADIABATIC | ZONAL_GRID | surface | flat))
+def relax_zonal_flow(case: Case, end: float) -> tuple[Real, Real, float]:
+    """The times, the surface average of φ over its first value, and its mean in the second half."""
+    simulation = Simulation(case)
     weight = simulation.model.geometry.average_weight
     samples = []
     while simulation.time < end:
@@ -153,12 +152,19 @@ def zonal_flow() -> tuple[Section, np.ndarray]:
         simulation.advance(4)
     time, phi = np.transpose(samples)
     phi /= phi[0]
-    late = time > end / 2
-    residual = np.average(phi[late], weights=np.hanning(late.sum()))
+    late = phi[time > end / 2]
+    return time, phi, float(np.average(late, weights=np.hanning(late.size)))
 
-    def ringing(
-        t: np.ndarray, size: float, damping: float, omega: float, phase: float
-    ) -> np.ndarray:
+
+def zonal_flow() -> tuple[Section, Real]:
+    q, epsilon, k_rho, end = 1.3, 0.05, 0.02, 120
+    surface = {"RMAJ": 1, "RMIN": epsilon, "Q": q, "S": 1, "KY": k_rho / (2 * math.pi)}
+    flat = {"DLNNDR_1": 0, "DLNTDR_1": 0, "ZF_TEST_MODE": 1}
+    case = Case.from_keys(**IONS | ADIABATIC | ZONAL_GRID | surface | flat)
+    time, phi, residual = relax_zonal_flow(case, end)
+    *_, eroded = relax_zonal_flow(case.replace(N_THETA=24), end)
+
+    def ringing(t: Real, size: float, damping: float, omega: float, phase: float) -> Real:
         return np.asarray(residual + size * np.exp(-damping * t) * np.cos(omega * t + phase))
 
     early = (time > 2) & (time < 25)
@@ -168,8 +174,10 @@ def zonal_flow() -> tuple[Section, np.ndarray]:
 
     shielding = 1.6 * epsilon**1.5 + 0.5 * epsilon**2 + 0.36 * epsilon**2.5
     sound = math.sqrt(5.5 * (1 + 2 * 43 / (q * 11) ** 2))
+    level = 1 / (1 + q**2 * shielding / epsilon**2)
     rows = [
-        Row("residual", float(residual), 1 / (1 + q**2 * shielding / epsilon**2), 0.03),
+        Row("residual", residual, level, 0.03),
+        Row("residual with N_THETA=24", eroded, level, 0.03),
         Row("GAM frequency, c_s/R", float(frequency), sound, 0.05),
     ]
     text = (
@@ -177,13 +185,15 @@ def zonal_flow() -> tuple[Section, np.ndarray]:
         f"temperatures.\nThe residual is its mean from t = {end // 2} to {end} R/c_s, and the "
         "frequency that of a damped cosine\nfitted from t = 2 to 25. The published residual is "
         "Eq. 119 of Peeters et al., Comput. Phys. Commun.\n180, 2650 (2009). The published "
-        "frequency is Sugama and Watanabe's formula, taken second-hand,\nwhich is asymptotic in large q."
+        "frequency is Sugama and Watanabe's formula, taken second-hand,\n"
+        "which is asymptotic in large q. The upwind dissipation of a coarse θ grid erodes the "
+        "residual."
     )
     title = "The Rosenbluth–Hinton residual and the geodesic acoustic mode"
     return Section(title, text, ZONAL_GRID, rows), np.array([time, phi])
 
 
-def picture(sections: list[Section], trace: np.ndarray) -> bytes:
+def picture(sections: list[Section], trace: Real) -> bytes:
     s_alpha, miller, onset, zonal = sections
     with drawing((10, 3)) as figure:
         spectrum, scan, response = figure.subplots(1, 3)

@@ -85,8 +85,17 @@ class Grids:
         _, p, theta, energy, pitch, angle, ky, rest = np.split(values, np.cumsum(counts))
         flags = rest[n_toroidal + 2 * (n_radial // 2) :]  # after the shapes of the dissipation
         return cls(
-            *(n_species, n_field, int(values[9]), float(values[8])),
-            *(p, theta, theta_plot, energy, pitch, angle, ky),
+            n_species=n_species,
+            n_field=n_field,
+            n_global=int(values[9]),
+            box_length=float(values[8]),
+            p=p,
+            theta=theta,
+            theta_plot=theta_plot,
+            energy=energy,
+            pitch=pitch,
+            ballooning_angle=angle,
+            ky=ky,
             real_bytes=8 if flags.size and flags[0] == 1 else 4,
             has_references=flags.size < 2,
         )

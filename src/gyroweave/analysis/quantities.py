@@ -1,7 +1,7 @@
 """The meaning and the unit of every quantity that a Dataset holds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
 
 FIELDS = ("phi", "a_parallel", "b_parallel")
 FLUXES = ("particle_flux", "energy_flux", "momentum_flux", "exchange")
@@ -111,7 +111,7 @@ def attributes(name: str, *, linear: bool = False) -> dict[str, str]:
     return {"long_name": meaning, "units": unit}
 
 
-def species_names(charges: Sequence[float]) -> list[str]:
+def species_names(charges: Collection[float]) -> list[str]:
     """Such as "ions" and "electrons", or "ions 3 (Z=6)" if there are several kinds."""
     several = sum(charge > 0 for charge in charges) > 1
     return [

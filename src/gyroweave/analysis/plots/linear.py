@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from gyroweave.analysis.quantities import FIELDS, SYMBOLS
 from gyroweave.model.arrays import Complex, Real
@@ -53,7 +54,7 @@ def _draw_row(row: Sequence[Axes], angle: Real, fields: Mapping[str, Complex]) -
         axes.margins(x=0)
 
 
-def _finish(rows: Sequence[Sequence[Axes]]) -> None:
+def _finish(rows: NDArray[Any]) -> None:
     rows[0][0].legend(loc="lower left", fontsize="small")
     for axes in rows[-1]:
         axes.set_xlabel("ballooning angle θ/π")

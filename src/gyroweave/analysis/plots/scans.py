@@ -1,5 +1,7 @@
 """The picture of a scan."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps
@@ -20,14 +22,14 @@ def draw_scan(figure: Figure, data: xr.Dataset, names: list[str]) -> None:
     data = data.sortby(along)
     indices = list(np.ndindex(*(data.sizes[name] for name in others)))
     turbulent = "gamma" not in data
-    panels = np.atleast_1d(figure.subplots(1, 1 if turbulent else 2, sharex=True))
+    panels = list(figure.subplots(1, 1 if turbulent else 2, sharex=True, squeeze=False)[0])
     for number, index in enumerate(indices):
         line = data.isel(dict(zip(others, index, strict=True)))
         label = ", ".join(f"{name}={line[name].item():.4g}" for name in others)
         few = len(indices) <= len(COLOURS)
         colour = COLOURS[number] if few else colormaps["viridis"](0.9 * number / len(indices))
         listed = number % -(-len(indices) // _MOST_IN_LEGEND) == 0
-        style = {"color": colour, "label": label if listed else ""}
+        style: dict[str, Any] = {"color": colour, "label": label if listed else ""}
         if turbulent:
             _draw_flux(panels[0], line, along, style)
         else:
@@ -40,6 +42,7 @@ def draw_scan(figure: Figure, data: xr.Dataset, names: list[str]) -> None:
     )
     for axes, title in zip(panels, titles, strict=True):
         axes.set(title=title, xlabel=along)
+        axes.locator_params(axis="x", nbins=6)
         axes.axhline(0, color="#6b7480", linewidth=0.8)
         if lost.size:
             axes.plot(lost, 0 * lost, "x", color="#b3261e", markersize=7, label="no result")
@@ -50,13 +53,13 @@ def draw_scan(figure: Figure, data: xr.Dataset, names: list[str]) -> None:
         figure.legend(handles, labels, loc="outside right upper")
 
 
-def _draw_flux(axes: Axes, line: xr.Dataset, along: str, style: dict[str, object]) -> None:
+def _draw_flux(axes: Axes, line: xr.Dataset, along: str, style: dict[str, Any]) -> None:
     if "total_energy_flux" in line:
         flux, error = line["total_energy_flux"], line["total_energy_flux_error"]
         axes.errorbar(line[along], flux, error, marker="o", capsize=3, **style)
 
 
-def _draw_modes(panels: list[Axes], line: xr.Dataset, along: str, style: dict[str, object]) -> None:
+def _draw_modes(panels: list[Axes], line: xr.Dataset, along: str, style: dict[str, Any]) -> None:
     """A point that is not unstable is hollow. Its frequency means little, and is left out."""
     x = line[along].values
     gamma, omega = (line[name].values.reshape(x.size, -1) for name in ("gamma", "omega"))

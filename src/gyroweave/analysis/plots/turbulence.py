@@ -95,7 +95,7 @@ def draw_spectra(figure: Figure, run: xr.Dataset, flux: Real | None, power: Real
     axes.set(title="Power |φ|² of each radial mode", xlabel="kx ρ")
     axes.legend(loc="lower center")
     axes = next(panels)
-    scale = LogNorm(np.clip(np.nanmin(power), top * _DECADES, top / 100), top)
+    scale = LogNorm(float(np.clip(np.nanmin(power), top * _DECADES, top / 100)), top)
     mesh = axes.pcolormesh(kx, ky, power, norm=scale, cmap="magma", rasterized=True)
     axes.set(title="Power |φ|²", xlabel="kx ρ", ylabel="ky ρ")
     axes.grid(visible=False)

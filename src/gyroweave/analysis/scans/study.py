@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -34,6 +34,12 @@ _POLL_SECONDS = 0.1
 
 def _never() -> bool:
     return False
+
+
+def _discard_seeds(tasks: Iterable[Task]) -> None:
+    for task in tasks:
+        with suppress(OSError):
+            (task.folder / SEEDS_FILE).unlink()
 
 
 def _bare_notices(case: Case) -> list[str]:
@@ -102,9 +108,7 @@ class Study:
                     for number, result in computed.items():
                         results[number] = result
             if self.leads and all(result.status != PENDING for result in results):
-                for task in tasks.values():
-                    with suppress(OSError):
-                        (task.folder / SEEDS_FILE).unlink()
+                _discard_seeds(tasks.values())
         for number, task in tasks.items():
             results[number] = self._with_notices(results[number], task.case, points[number])
         return results

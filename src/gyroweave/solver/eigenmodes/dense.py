@@ -23,5 +23,6 @@ def leading_states(step: Step, count: int) -> list[Complex]:
     # Inverse iteration for the few that are wanted costs less than all eigenvectors.
     for value in values[np.argsort(-np.abs(values))[:count]]:
         factors = linalg.lu_factor(matrix - (value + _OFFSET) * identity)
-        states.append(linalg.lu_solve(factors, linalg.lu_solve(factors, random.random(size))))
+        start = random.standard_normal(size).astype(complex)
+        states.append(np.asarray(linalg.lu_solve(factors, linalg.lu_solve(factors, start))))
     return states

@@ -63,7 +63,7 @@ class LineSolver:
         x = self._in_blocks(source)
 
         def divided(block: int, values: Complex) -> Complex:
-            return (self._inverses[block] @ values.reshape(speeds, -1, 1)).reshape(values.shape)
+            return np.reshape(self._inverses[block] @ values.reshape(speeds, -1, 1), values.shape)
 
         def linked(links: Complex, values: Complex) -> Complex:
             return np.asarray((links * values[:, None]).sum(axis=2))
