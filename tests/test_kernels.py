@@ -25,8 +25,13 @@ from gyroweave.model.transport import Transport
 
 TOLERANCE = 1e-13
 CURVATURE = {
-    **{"GLOBAL_FLAG": 1, "GAMMA_E": -0.3, "N_FIELD": 3},
-    **{"SDLNNDR_1": 0.2, "SDLNTDR_2": -0.4, "SBETA": 0.3, "SBETA_H": 0.4},
+    "GLOBAL_FLAG": 1,
+    "GAMMA_E": -0.3,
+    "N_FIELD": 3,
+    "SDLNNDR_1": 0.2,
+    "SDLNTDR_2": -0.4,
+    "SBETA": 0.3,
+    "SBETA_H": 0.4,
 }
 
 

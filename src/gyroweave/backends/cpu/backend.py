@@ -56,7 +56,7 @@ class CpuBackend(WholeBlockCollisions[Real]):
 
     @staticmethod
     def memory_needed(
-        model: Model, states: int, threads: int, *, precision: str = "double"
+        model: Model, states: int, threads: int, precision: str = "double"
     ) -> dict[str, int]:
         grid = model.grid
         lanes = load_kernels(chosen_instruction_set(), precision).LANES

@@ -76,7 +76,7 @@ class NumpyBackend(WholeBlockCollisions[Complex]):
 
     @staticmethod
     def memory_needed(
-        model: Model, states: int, threads: int, *, precision: str = "double"
+        model: Model, states: int, threads: int, precision: str = "double"
     ) -> dict[str, int]:
         size = model.grid.state_bytes
         return {
@@ -167,7 +167,7 @@ class NumpyBackend(WholeBlockCollisions[Complex]):
     def _advection(self, h: Complex, psi: Complex) -> Complex:
         on_h, on_potential = self._advected.swapaxes(0, 1)
         advected = self._shear.harmonic_factor[:, None] * (on_h * h + on_potential * psi)
-        rate = np.zeros_like(advected)
+        rate: Complex = np.zeros_like(advected)
         for k, tap in enumerate(self._shear.taps):
             distance = 2 * k + 1
             rate[..., :-distance] += tap * advected[..., distance:]
