@@ -25,8 +25,10 @@ IONS = {"Z_1": 1, "MASS_1": 1, "DENS_1": 1, "TEMP_1": 1, "COLLISION_MODEL": 1, "
 ADIABATIC = {"N_SPECIES": 1, "AE_FLAG": 1, "DENS_AE": 1, "TEMP_AE": 1}
 ELECTRONS = {"N_SPECIES": 2, "Z_2": -1, "MASS_2": 1 / 3670, "DENS_2": 1, "TEMP_2": 1}
 CYCLONE = {"RMIN": 0.5, "RMAJ": 2.778, "Q": 1.4, "S": 0.8, "DLNNDR_1": 0.8, "DLNTDR_1": 2.49}
-ION_GRID = {"N_RADIAL": 8, "N_THETA": 24, "N_ENERGY": 10, "N_XI": 20, "DELTA_T": 0.02}
-ELECTRON_GRID = {"N_RADIAL": 6, "N_THETA": 24, "N_ENERGY": 8, "N_XI": 20, "DELTA_T": 0.002}
+# Without collisions it is the velocity grid that matters, and the more the slower a mode grows.
+MILLER_GRID = {"N_RADIAL": 8, "N_THETA": 24, "N_ENERGY": 10, "N_XI": 20, "DELTA_T": 0.02}
+S_ALPHA_GRID = {"N_RADIAL": 5, "N_THETA": 24, "N_ENERGY": 18, "N_XI": 32, "DELTA_T": 0.02}
+ELECTRON_GRID = {"N_RADIAL": 5, "N_THETA": 24, "N_ENERGY": 6, "N_XI": 48, "DELTA_T": 0.002}
 ZONAL_GRID = {"N_RADIAL": 1, "N_THETA": 48, "N_ENERGY": 8, "N_XI": 64, "DELTA_T": 0.04}
 
 KY = [0.1, 0.2, 0.3, 0.4, 0.5]
@@ -85,7 +87,7 @@ class Section:
 
 def leading_rates(case: Case, key: str, values: list[float], store: Path) -> list[complex]:
     """ω + iγ, or NaN where no unstable mode converged."""
-    found = gyroweave.scan(case, {key: values}, out=store)
+    found = gyroweave.scan(case, {key: values}, out=store, tolerance=1e-3)
     rates = (found["omega"] + 1j * found["gamma"]).where(found["status"] == "unstable")
     return [*map(complex, rates.values)]
 
@@ -96,7 +98,8 @@ def field_ratio(case: Case) -> float:
 
 
 def cyclone(store: Path, *, miller: bool) -> Section:
-    keys = IONS | ADIABATIC | CYCLONE | ION_GRID
+    grid = MILLER_GRID if miller else S_ALPHA_GRID
+    keys = IONS | ADIABATIC | CYCLONE | grid
     case = Case.from_keys(**keys, EQUILIBRIUM_MODEL=2 if miller else 1)
     ratio = field_ratio(case) if miller else 1.0
     rates = leading_rates(case, "KY", [ky * ratio for ky in KY], store)
@@ -114,7 +117,7 @@ def cyclone(store: Path, *, miller: bool) -> Section:
     text = (
         f"Adiabatic electrons. ω counts in the ion direction. The published values are\n{source}."
     )
-    return Section(f"Cyclone, {'circular Miller' if miller else 's-α'}", text, ION_GRID, rows)
+    return Section(f"Cyclone, {'circular Miller' if miller else 's-α'}", text, grid, rows)
 
 
 def ballooning_onset(store: Path) -> Section:
@@ -132,6 +135,7 @@ def ballooning_onset(store: Path) -> Section:
     ]
     jump = int(np.argmax(np.abs(np.diff(np.real(rates)))))
     onset = BETA_PERCENT[jump : jump + 2]
+    backwards = [f"{b}%" for b, rate in zip(BETA_PERCENT, rates, strict=True) if rate.real > 0]
     text = (
         "Circular Miller at ky ρ = 0.3, with kinetic electrons (mass ratio 3670), no δB∥, and a\n"
         "geometry that does not change with β. The published values are from the same comparison.\n"
@@ -139,6 +143,8 @@ def ballooning_onset(store: Path) -> Section:
         f"{-rates[jump].real:.3f} to\n{-rates[jump + 1].real:.3f} between {onset[0]} and "
         f"{onset[1]}%: {'the same interval' if onset == [1, 1.5] else '**missed**'}."
     )
+    if backwards:
+        text += f"\nAt β = {', '.join(backwards)} our fastest mode is another, in the electron direction."
     return Section("The onset of the kinetic ballooning mode", text, ELECTRON_GRID, rows)
 
 
