@@ -1,0 +1,67 @@
+"""What a node was like when a job began, kept until the job ends."""
+
+import json
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from gyroweave.errors import InputError, RunError
+from gyroweave.fabric.node.hardware import Counters
+from gyroweave.pages.page import save_whole
+
+SCHEMA = 1
+_KEPT_SECONDS = 90 * 86400
+
+
+@dataclass(frozen=True)
+class Mark:
+    time: float
+    boot: str
+    links: dict[str, float | None]  # those that were up, with their rates
+    gpus: int
+    counters: Counters
+    kernel_marker: int | None
+
+
+class MarkFile:
+    """One for each node and job, since jobs may share a node, and nodes a folder."""
+
+    def __init__(self, folder: Path, node: str, job: str) -> None:
+        name = f"mark-{quote(node, safe='')}@{quote(job, safe='', errors='replace')}.json"
+        if len(name) > 255:
+            raise InputError("the names of the node and the job are too long")
+        self.path = folder / name
+
+    def read(self) -> Mark | None:
+        try:
+            stored = json.loads(self.path.read_bytes())
+            if stored.pop("schema") != SCHEMA:
+                raise ValueError("it is of another version")
+            mark = Mark(**stored)
+            counts = [n for d in mark.counters.values() for c in d.values() for n in c.values()]
+            numbers = [mark.time, mark.gpus, mark.kernel_marker or 0, *counts]
+            numbers += [rate or 0 for rate in mark.links.values()]
+            if not all(isinstance(number, int | float) for number in numbers):
+                raise ValueError("it is damaged")
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise RunError(f"{self.path} cannot be read: {error}") from error
+        return mark
+
+    def write(self, mark: Mark) -> None:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise RunError(f"{self.path.parent}: {error.strerror}; see --state") from error
+        save_whole(self.path, json.dumps({"schema": SCHEMA, **asdict(mark)}).encode())
+        for other in self.path.parent.glob("mark-*@*.json"):  # of jobs whose epilog never ran
+            with suppress(OSError):
+                if other.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    other.unlink()
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            self.path.unlink()

@@ -1,0 +1,119 @@
+"""Choosing the layout: this node's own, a file's, or a bundled profile's."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from gyroweave.errors import InputError
+from gyroweave.fabric.node import cpus, sysfs, tables
+from gyroweave.fabric.node.layout import NIC_KINDS, Core, Device, Layout, from_sysfs
+from gyroweave.fabric.node.xml_layouts import cores_of, from_xml
+from gyroweave.fabric.survey.hostlist import natural_order, read_text
+from gyroweave.fabric.survey.nics import require_names
+
+PROFILES = {path.stem: path for path in sorted(Path(__file__).parent.glob("profiles/*.toml"))}
+MAX_FILE_BYTES = 32 * 2**20
+_PROFILE: dict[str, tables.Shape] = {
+    "reserved_cpus": str,
+    "threads_per_core": int,
+    "gpu_vendor": str,
+    "gpu_tiles": int,
+    "gpu_addresses": [str],
+    "nic_kind": str,
+    "nic_addresses": [str],
+    "numa": [dict],
+}
+_DOMAIN: dict[str, tables.Shape] = {"cpus": str, "gpus": [int], "nics": [str]}
+
+
+def from_profile(text: str, source: str) -> Layout:
+    profile = tables.parse(text, _PROFILE)
+    vendor, kind = profile.get("gpu_vendor", "nvidia"), profile.get("nic_kind", "infiniband")
+    threads, tiles = profile.get("threads_per_core", 1), profile.get("gpu_tiles", 1)
+    for key, value, choices in (
+        ("gpu_vendor", vendor, tuple(sysfs.GPU_VENDORS.values())),
+        ("nic_kind", kind, NIC_KINDS),
+        ("threads_per_core", threads, (1, 2, 4, 8)),
+        ("gpu_tiles", tiles, (1, 2, 4) if vendor == "intel" else (1,)),
+    ):
+        if value not in choices:
+            raise InputError(f"{key} must be {' or '.join(map(str, choices))}, not {value!r}")
+    cores: list[Core] = []
+    gpus, nics = [], []
+    for numa, domain in enumerate(profile.get("numa", [])):
+        own = cpus.parse_list(tables.checked(domain, _DOMAIN).get("cpus", ""))
+        if len(own) % threads or any(own.intersection(core.cpus) for core in cores):
+            raise InputError(f"NUMA node {numa} needs whole cores that no other node has")
+        cores += cores_of(numa, own, threads, numa)
+        gpus += [Device(str(n), vendor, numa=(numa,), tiles=tiles) for n in domain.get("gpus", [])]
+        nics += [Device(name, kind, numa=(numa,)) for name in domain.get("nics", [])]
+    if sorted(int(gpu.name) for gpu in gpus) != list(range(len(gpus))):
+        raise InputError("number the GPUs from 0, each once")
+    require_names([nic.name for nic in nics])
+    reserved = cpus.parse_list(profile.get("reserved_cpus", ""))
+    return Layout(
+        source,
+        tuple(core for core in cores if reserved.isdisjoint(core.cpus)),
+        _addressed(gpus, profile.get("gpu_addresses")),
+        _addressed(nics, profile.get("nic_addresses")),
+    )
+
+
+def _addressed(devices: list[Device], addresses: list[str] | None) -> tuple[Device, ...]:
+    ordered = sorted(devices, key=lambda device: natural_order(device.name))
+    if addresses is None:
+        return tuple(ordered)
+    if len(addresses) != len(ordered):
+        raise InputError(f"there are {len(addresses)} addresses for {len(ordered)} devices")
+    return tuple(replace(d, address=at.lower()) for d, at in zip(ordered, addresses, strict=True))
+
+
+def read_layout(given: str) -> Layout:
+    """From the name of a bundled profile, or from a file of any of the three kinds."""
+    path = PROFILES.get(given.lower(), Path(given))
+    if not path.is_file():
+        raise InputError(f"{given} is neither a file nor a profile ({', '.join(PROFILES)})")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{given} is too large for a topology: over {MAX_FILE_BYTES >> 20} MiB")
+    text = read_text(path)
+    try:
+        layout = (from_xml if text.lstrip().startswith("<") else from_profile)(text, given)
+        for nic in layout.nics:
+            require_names([nic.name] if nic.name else [])
+        if not layout.cores:
+            raise InputError("it describes no CPU")
+    except InputError as error:
+        raise InputError(f"{given}: {error}") from error
+    return layout
+
+
+def _known_machine(layout: Layout) -> Layout | None:
+    """The profile whose CPUs and PCI addresses are all exactly these."""
+
+    def signature(node: Layout) -> tuple[frozenset[int], list[str]]:
+        return node.cpus, sorted(device.address for device in (*node.gpus, *node.nics))
+
+    profiles = map(read_layout, PROFILES if layout.gpus and layout.nics else ())
+    return next((profile for profile in profiles if signature(profile) == signature(layout)), None)
+
+
+def _with_names(layout: Layout, other: Layout) -> Layout:
+    names = {nic.address: nic.name for nic in other.nics if nic.address}
+    nics = (replace(nic, name=names.get(nic.address, nic.name)) for nic in layout.nics)
+    return replace(layout, nics=tuple(nics))
+
+
+def load(given: str | None, root: Path = Path("/")) -> Layout:
+    """The layout, completed by what only the node itself knows: names of NICs, and threads."""
+    live = from_sysfs(root)
+    if given is None:
+        if not live.cores:
+            raise InputError(f"{root / 'sys'} describes no CPU: give --topology")
+        return _with_names(_known_machine(live) or live, live)
+    layout = read_layout(given)
+    if not any(nic.name for nic in layout.nics):
+        layout = _with_names(layout, _known_machine(layout) or layout)
+    if layout.cpus == live.cpus and all(len(core.cpus) == 1 for core in layout.cores):
+        described = {core.cpus[0]: core for core in layout.cores}
+        cores = (replace(described[core.cpus[0]], cpus=core.cpus) for core in live.cores)
+        layout = replace(layout, cores=tuple(sorted(cores)))
+    return _with_names(layout, live)

@@ -1,0 +1,69 @@
+"""What Linux tells about PCI devices. `root` is `/`, or a folder that holds a copy of `sys`."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+GPU_VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel"}
+ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+
+
+def text(path: Path) -> str:
+    """Empty if absent. Some files exist and refuse to be read, such as a dead link's speed."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def number(path: Path) -> int | None:
+    """The first whole number in a file, decimal or 0x..."""
+    match = re.match(r"0x[0-9a-fA-F]+|-?[0-9]+", text(path))
+    return int(match[0], 16 if "x" in match[0] else 10) if match else None
+
+
+def gpu_vendor(pci_class: int, vendor: int) -> str | None:
+    """Whose GPU a device is, by its 16-bit class. A server's own VGA chip is none."""
+    name = GPU_VENDORS.get(vendor)
+    classes = {"nvidia": (0x300, 0x302), "amd": (0x300, 0x380, 0x1200), "intel": (0x380,)}
+    return name if name and pci_class in classes[name] else None
+
+
+@dataclass(frozen=True)
+class PciDevice:
+    path: Path
+
+    @property
+    def address(self) -> str:
+        return self.path.name
+
+    @property
+    def chain(self) -> list[Path]:
+        """From the root port down to the device itself."""
+        steps = [*reversed(self.path.parents), self.path]
+        return [step for step in steps if ADDRESS.fullmatch(step.name)]
+
+    @property
+    def bridges(self) -> tuple[str, ...]:
+        """The host bridge and every bridge below it that leads here."""
+        above = self.path.parts[:-1]
+        return tuple(part for part in above if ADDRESS.fullmatch(part) or re.match(r"pci.*:", part))
+
+    @property
+    def gpu_vendor(self) -> str | None:
+        pci_class = (number(self.path / "class") or 0) >> 8
+        return gpu_vendor(pci_class, number(self.path / "vendor") or 0)
+
+
+def gpus(root: Path) -> list[PciDevice]:
+    """In the order of their addresses."""
+    devices = (PciDevice(path.resolve()) for path in sorted(root.glob("sys/bus/pci/devices/*")))
+    return [device for device in devices if device.gpu_vendor]
+
+
+def device_of(entry: Path) -> PciDevice | None:
+    """The PCI device behind an entry of /sys/class, if there is one."""
+    if not (entry / "device").exists():
+        return None
+    chain = PciDevice((entry / "device").resolve()).chain
+    return PciDevice(chain[-1]) if chain else None
