@@ -156,7 +156,7 @@ _OUTPUT_START_AND_FLOWS = [
     Key("STREAM_TERM", "0", one_of(0, 1, 2, 3, 4, 12, 34), "Where STREAM_FACTOR acts"),
     Key("STREAM_FACTOR", "1.0", ANY, "Artificial factor on streaming and trapping"),
     Key("EXCH_FLAG", "0", FLAG, "Write the energy exchange as a fourth flux"),
-    Key("RES_WEIGHT_POWER", "1.0", at_least(0), "Power of v∥ in the upwind scheme's correction"),
+    Key("RES_WEIGHT_POWER", "1.0", between(0, 50), "Power of v∥ in the upwind scheme's correction"),
 ]
 
 _FLUX_SURFACE = [
