@@ -1,14 +1,21 @@
 """A made-up node in a folder, and the command line without a new process."""
 
 import json
+from contextlib import redirect_stdout
+from io import StringIO
+from types import SimpleNamespace
 
-from typer.testing import CliRunner
+from typer.main import get_command
 
-from gyroweave.cli import app
+from gyroweave.cli.fabric.node import commands
+
+_COMMANDS = get_command(commands)  # built once, since that takes longer than a check
 
 
 def fabric(*arguments):
-    return CliRunner().invoke(app, ["fabric", *map(str, arguments)], catch_exceptions=False)
+    with redirect_stdout(StringIO()) as printed:
+        status = _COMMANDS.main(list(map(str, arguments)), standalone_mode=False)
+    return SimpleNamespace(stdout=printed.getvalue(), exit_code=status or 0)
 
 
 def report(*arguments):

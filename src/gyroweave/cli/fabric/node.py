@@ -216,17 +216,15 @@ def bind(
     request = binding.Request(topology, ranks, cpus, cores_per_rank, smt, not no_gpu, nics, root)
     rank, launched_ranks = binding.local_place(os.environ)
     rank = rank if local_rank is None else local_rank
-    if as_json and command and not show:
-        raise InputError("--json goes with --show, which runs no command")
-    if show or as_json:
+    if show or (as_json and not command):
         if ranks is None and mpi.launched():
             request = replace(request, ranks=launched_ranks)
         here = topology is None and root == Path("/")
         if mpi.launched_rank() == 0:
             _print_plan(binding.plan_for(request, os.environ, here=here), as_json)
         return
-    if not command:
-        raise InputError("give a command after --, or --show")
+    if not command or as_json:
+        raise InputError("give either a command after --, or --show, which takes --json")
     ranks = launched_ranks if ranks is None else ranks
     if rank is None:
         raise InputError("the launcher does not tell this rank's place: give --local-rank")
