@@ -7,7 +7,8 @@ from gyroweave.errors import InputError
 from gyroweave.fabric.node import cpus, sysfs, tables
 from gyroweave.fabric.node.layout import NIC_KINDS, Core, Device, Layout, from_sysfs
 from gyroweave.fabric.node.xml_layouts import cores_of, from_xml
-from gyroweave.fabric.survey.hostlist import natural_order, read_text
+from gyroweave.fabric.results import read_text
+from gyroweave.fabric.survey.hostlist import natural_order
 from gyroweave.fabric.survey.nics import require_names
 
 PROFILES = {path.stem: path for path in sorted(Path(__file__).parent.glob("profiles/*.toml"))}
