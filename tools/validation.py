@@ -28,7 +28,7 @@ CYCLONE = {"RMIN": 0.5, "RMAJ": 2.778, "Q": 1.4, "S": 0.8, "DLNNDR_1": 0.8, "DLN
 # Without collisions it is the velocity grid that matters, and the more the slower a mode grows.
 MILLER_GRID = {"N_RADIAL": 8, "N_THETA": 24, "N_ENERGY": 10, "N_XI": 20, "DELTA_T": 0.02}
 S_ALPHA_GRID = {"N_RADIAL": 5, "N_THETA": 24, "N_ENERGY": 18, "N_XI": 32, "DELTA_T": 0.02}
-ELECTRON_GRID = {"N_RADIAL": 5, "N_THETA": 24, "N_ENERGY": 6, "N_XI": 48, "DELTA_T": 0.002}
+ELECTRON_GRID = {"N_RADIAL": 12, "N_THETA": 20, "N_ENERGY": 6, "N_XI": 36, "DELTA_T": 0.002}
 ZONAL_GRID = {"N_RADIAL": 1, "N_THETA": 48, "N_ENERGY": 8, "N_XI": 64, "DELTA_T": 0.04}
 
 KY = [0.1, 0.2, 0.3, 0.4, 0.5]
@@ -144,7 +144,8 @@ def ballooning_onset(store: Path) -> Section:
         f"{onset[1]}%: {'the same interval' if onset == [1, 1.5] else '**missed**'}."
     )
     if backwards:
-        text += f"\nAt β = {', '.join(backwards)} our fastest mode is another, in the electron direction."
+        text += f"\nAt β = {', '.join(backwards)} our fastest mode is in the electron direction."
+    text += "\nThese rates are not converged: they move by 10% and more with N_XI and N_RADIAL."
     return Section("The onset of the kinetic ballooning mode", text, ELECTRON_GRID, rows)
 
 
@@ -156,7 +157,7 @@ def relax_zonal_flow(case: Case, end: float) -> tuple[Real, Real, float]:
     while simulation.time < end:
         samples.append((simulation.time, weight @ simulation.fields[0, :, 0, 0].real))
         simulation.advance(4)
-    time, phi = np.transpose(samples)
+    time, phi = np.array(samples, dtype=float).T
     phi /= phi[0]
     late = phi[time > end / 2]
     return time, phi, float(np.average(late, weights=np.hanning(late.size)))

@@ -65,7 +65,8 @@ def _draw_modes(panels: list[Axes], line: xr.Dataset, along: str, style: dict[st
     gamma, omega = (line[name].values.reshape(x.size, -1) for name in ("gamma", "omega"))
     sure = line["status"].values == "unstable"
     for rank in range(gamma.shape[1]):
-        look = style | {"linestyle": _LINE_STYLES[min(rank, 2)]} | ({"label": ""} if rank else {})
+        look: dict[str, Any] = {**style, "linestyle": _LINE_STYLES[min(rank, 2)]}
+        look["label"] = "" if rank else style["label"]
         grows = sure & (gamma[:, rank] > 0)
         panels[0].plot(x, gamma[:, rank], marker="o", markerfacecolor="white", **look)
         panels[0].plot(x[grows], gamma[grows, rank], "o", color=look["color"])

@@ -112,4 +112,5 @@ def _between_pitches(model: Model) -> Real:
         [a.pitch + np.diag(a.speed)[:, None, None] * one for a in operator.on_plane(plane).species]
         for plane in range(grid.n_theta)
     ]
-    return np.reshape(blocks, (grid.n_theta, -1, grid.n_xi, grid.n_xi)) * 2 / case["DELTA_T"]
+    by_speed: Real = np.reshape(blocks, (grid.n_theta, -1, grid.n_xi, grid.n_xi))
+    return by_speed * (2 / case["DELTA_T"])
