@@ -73,9 +73,8 @@ def compare_folders(ours, theirs, precise=1e-9):
         assert (ours / path.name).exists()
         if path.name.startswith("bin."):
             compare_binary(ours / path.name, path, case, precise)
-        elif path.name == "input.cgyro.gen" or path.name.startswith("out.cgyro."):
-            if path.name not in LOGS:
-                compare_text(ours / path.name, path, case)
+        elif path.name not in LOGS and path.match("*.cgyro.*"):
+            compare_text(ours / path.name, path, case)
     lines = [(folder / "out.cgyro.info").read_text().splitlines() for folder in (ours, theirs)]
     matched_by_tools = [line for line in lines[1] if "Ion direction" in line or "EXIT" in line]
     assert set(matched_by_tools) <= set(lines[0])

@@ -5,7 +5,8 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
-// In a section of its own, shared memory can be spoilt between blocks. ASan would not watch it there.
+// In a section of its own, shared memory can be spoilt between blocks. ASan would not watch it
+// there.
 #ifdef __SANITIZE_ADDRESS__
 #define __shared__ static
 #else

@@ -90,7 +90,8 @@ class Coupling:
         if operator.dense or unit == grid.n_velocity // 2:
             return cls.complete(grid, modes)
         plane = operator.on_plane(0)
-        return cls(unit, modes, plane.row.any(axis=-1), plane.column.any(axis=-1))
+        feeds, feels = (np.asarray(part.any(axis=-1)) for part in (plane.row, plane.column))
+        return cls(unit, modes, feeds, feels)
 
     @classmethod
     def of_trapping(cls, operator: CollisionOperator, modes: range) -> "Coupling":

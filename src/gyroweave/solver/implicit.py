@@ -51,7 +51,7 @@ def _collision_step(
             _add_dense(step, list(map(operator.on_plane, planes)), threads)
     else:
         failed = factor_planes(operator, planes, step.add, threads)
-        flags = np.isin(range(grid.n_theta), [each.plane for each in failed])
+        flags = np.isin(range(grid.n_theta), [each.plane for each in failed]).astype(float)
         if count := int(team.all_values(flags).any(axis=0).sum()):
             if team.size > 1 and coupling.unit < grid.n_velocity // 2:
                 del step  # a dense matrix needs all velocities on one rank
