@@ -12,10 +12,12 @@ _NAP_SECONDS = 1e-4  # at first; they grow as a wait goes on
 _LONGEST_NAP_SECONDS = 2e-3
 _BACKGROUND_NAP_SECONDS = 5e-4
 _POLLS_PER_NAP = 8  # one poll may move only one fragment of a message
-_SPIN_SECONDS = 0.1  # on a core of its own, where napping could only add delay
+_SPIN_SECONDS = 1.0  # on a core of its own, where napping could only add delay
+_IDLE_SPIN_SECONDS = 0.05
 _SHORT_SPIN_SECONDS = 5e-5
 _LOST_CORE_SECONDS = 2e-3
-_CROWDED_SECONDS = 1.0
+_LOSSES_WHEN_CROWDED = 6
+_CROWDED_SECONDS = 0.5
 
 Test = Callable[[], bool]
 
@@ -30,6 +32,7 @@ class Progress:
         self._wanted = Event()
         self._thread: Thread | None = None
         self._closed = False
+        self._losses = 0
 
     def keep_moving(self, test: Test) -> None:
         """Until it is waited for. The caller must hold the lock for any call to MPI meanwhile."""
@@ -56,17 +59,26 @@ class Progress:
             if test in self._moving:
                 self._moving.remove(test)
             began = perf_counter()
-            spin = _SHORT_SPIN_SECONDS if idle or began < self._crowded_until else _SPIN_SECONDS
             while not _polled(test):
                 listen()
                 now = perf_counter()
+                spin = _IDLE_SPIN_SECONDS if idle else _SPIN_SECONDS
+                if now < self._crowded_until:
+                    spin = _SHORT_SPIN_SECONDS
                 if now >= began + spin:
                     sleep(min(_NAP_SECONDS * (1 + 10 * (now - began)), _LONGEST_NAP_SECONDS))
                 elif now >= self._crowded_until:
                     os.sched_yield()
-                    # Then another process has the core. A nap gets it back sooner than a yield.
-                    if perf_counter() > now + _LOST_CORE_SECONDS:
-                        spin, self._crowded_until = 0, now + _CROWDED_SECONDS
+                    self._note_yield(now)
+
+    def _note_yield(self, began: float) -> None:
+        """If yields keep losing the core, other processes want it, and naps get it back sooner.
+
+        A few losses prove nothing, and napping ranks can be put on the same core by the system.
+        """
+        self._losses = self._losses + 1 if perf_counter() > began + _LOST_CORE_SECONDS else 0
+        if self._losses >= _LOSSES_WHEN_CROWDED:
+            self._crowded_until = began + _CROWDED_SECONDS
 
     def close(self) -> None:
         with self.lock:
