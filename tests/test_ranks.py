@@ -27,6 +27,7 @@ CASES = {
     "connor with source": {**BASE, "COLLISION_MODEL": 2, "GAMMA_E": 0.4, "EXPLICIT_TRAP_FLAG": 1},
     "adiabatic": {**BASE, **ADIABATIC, "STREAM_TERM": 1, "STREAM_FACTOR": 0.5},
     "linear": {"N_RADIAL": 2, "COLLISION_MODEL": 1, "DELTA_T_METHOD": 1},
+    "galerkin": {**BASE, "COLLISION_MODEL": 7, "N_THETA": 4, "N_RADIAL": 4, "N_TOROIDAL": 2},
     "rotation": {**BASE, "ROTATION_MODEL": 2, "MACH": 0.4, "COLLISION_MODEL": 1},
 }
 LONG_RUN = {**NONLINEAR, "MAX_TIME": 4000, "PRINT_STEP": 50, "AMP": 0.01}

@@ -91,6 +91,9 @@ class Coupling:
             return cls.complete(grid, modes)
         plane = operator.on_plane(0)
         feeds, feels = (np.asarray(part.any(axis=-1)) for part in (plane.row, plane.column))
+        for species in range(grid.n_species):
+            felt, _, fed, _ = plane.stored_vectors(slice(1), species)
+            feeds[fed, species] = feels[felt, species] = True
         return cls(unit, modes, feeds, feels)
 
     @classmethod
