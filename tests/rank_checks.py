@@ -11,11 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support import assert_close, small_case
 from test_reference import compare_folders
 
 import gyroweave
-from gyroweave import Simulation
+from gyroweave import InputError, Simulation
 from gyroweave.backends import Part
 from gyroweave.model import Model
 from gyroweave.model.collisions.factored import FactoredPropagator
@@ -105,6 +106,8 @@ def compare_steps(team, case, request, backend):
         assert [each.bytes_off_node for each in spent] == counted.off_node.tolist(), request
 
     continued = Simulation(case, **options)
+    with pytest.raises(InputError, match="only its latest"):
+        spread.step()
     continued.write(Part(), state)
     continued.resume(*saved)
     continued.advance(1)

@@ -218,7 +218,7 @@ def test_an_allocation_of_several_nodes_is_entered_with_srun(tmp_path):
     srun.chmod(0o755)
     variables = os.environ | {"PATH": str(tmp_path), "SLURM_JOB_NUM_NODES": "2"}
     result = gyroweave("cgyro", "-e", tmp_path, "-n", 8, "-nomp", 4, env=variables)
-    assert result.stdout.startswith(f"--ntasks=8 --cpus-per-task=4 {sys.executable} ")
+    assert result.stdout.startswith("--ntasks=8 --cpus-per-task=4 --kill-on-bad-exit=1 ")
     assert result.stdout.endswith(f"gyroweave cgyro -e {tmp_path} -n 8 -nomp 4\n")
 
 

@@ -113,6 +113,10 @@ class Backend(Protocol[State]):
     def new_collider(self, scope: Scope) -> Collider[State]:
         """The scope must lie within the block."""
 
+    @property
+    def collider(self) -> Collider[State]:
+        """The one behind `set_propagator` and `collide`."""
+
     def set_propagator(self, propagator: Propagator) -> None:
         """Take over the collision step of one plane. May be called from several threads."""
 
@@ -171,17 +175,17 @@ class WholeBlockCollisions(ABC, Generic[State]):
     def new_collider(self, scope: Scope) -> Collider[State]: ...
 
     @property
-    def _collider(self) -> Collider[State]:
+    def collider(self) -> Collider[State]:
         with _MAKING_COLLIDER:
             if self._whole_collider is None:
                 self._whole_collider = self.new_collider(Scope.whole(self.block.model))
             return self._whole_collider
 
     def set_propagator(self, propagator: Propagator) -> None:
-        self._collider.add(propagator)
+        self.collider.add(propagator)
 
     def collide(self, state: State, fields: Complex) -> None:
-        self._collider.apply(state, 1.0, state, fields)
+        self.collider.apply(state, 1.0, state, fields)
 
 
 def collide_through_copy(

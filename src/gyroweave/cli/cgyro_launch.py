@@ -36,7 +36,7 @@ def launch(folder: Path, flags: Flags) -> int:
         log_verdict(folder, None)  # or a tool that polls would take an old EXIT for ours
     on_many_nodes = os.environ.get("SLURM_JOB_NUM_NODES", "1") != "1"
     if ranks > 1 and on_many_nodes and not mpi.one_of_several() and (srun := shutil.which("srun")):
-        options = [f"--ntasks={ranks}", f"--cpus-per-task={threads}"]
+        options = [f"--ntasks={ranks}", f"--cpus-per-task={threads}", "--kill-on-bad-exit=1"]
         os.execv(srun, [srun, *options, sys.executable, "-P", "-m", "gyroweave", *sys.argv[1:]])
     options = ["--threads", str(threads), *(["--ranks", str(ranks)] if ranks > 1 else [])]
     with refusals_logged(folder):

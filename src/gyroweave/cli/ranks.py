@@ -38,7 +38,7 @@ def on_job_ranks(
     New ranks run gyroweave with `arguments`, which by default are this process's own.
     """
     if ranks is not None and not 1 <= ranks <= MAX_LOCAL_RANKS:
-        raise InputError(f"--ranks must be from 1 to {MAX_LOCAL_RANKS}")
+        refuse_once(f"--ranks must be from 1 to {MAX_LOCAL_RANKS}")
     in_job = mpi.one_of_several()
     if ranks is not None and ranks > 1 and not in_job:
         _start_ranks(ranks, sys.argv[1:] if arguments is None else arguments)
@@ -51,10 +51,7 @@ def on_job_ranks(
     try:
         communicator = job_communicator(os.path.abspath(folder))  # noqa: PTH100
     except InputError as error:
-        if mpi.launched_rank() > 0:
-            raise typer.Exit from error  # or the launcher might end rank 0 before it has spoken
-        advice = "To let each process run a case by itself, add --ranks 1"
-        raise InputError(f"{error}\n{advice}") from error
+        refuse_once(f"{error}\nTo let each process run a case by itself, add --ranks 1")
     try:
         if ranks not in (None, communicator.size):
             raise InputError(f"--ranks {ranks} does not match the job's {communicator.size} ranks")
@@ -65,6 +62,11 @@ def on_job_ranks(
     if communicator.rank > 0:
         raise typer.Exit
     return result
+
+
+def refuse_once(problem: str) -> NoReturn:
+    """Before MPI has started. Other ranks end with 0, or the launcher might silence rank 0."""
+    raise typer.Exit if mpi.launched_rank() > 0 else InputError(problem)
 
 
 def _start_ranks(count: int, arguments: Sequence[str]) -> NoReturn:

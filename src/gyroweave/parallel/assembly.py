@@ -37,19 +37,13 @@ class Assembly:
         ordered = sorted(filter(None, parts), key=lambda part: part[0])
         return np.concatenate([array for _, array in ordered], _THETA) if ordered else own
 
-    def whole_shares(self, local: Complex, *, by_velocity: bool) -> Complex:
-        """From each rank's share of an array over θ to the whole.
-
-        The shares are rows of the first axis if that is `by_velocity`, and else terms of a sum.
-        """
-        grid = self._block.model.grid
-        shares = self._team.gather(local[..., : len(self._block.planes), :, :])
-        shape = [*local.shape[:_THETA], grid.n_theta, *local.shape[-2:]]
-        shape[0] = grid.n_velocity if by_velocity else shape[0]
+    def whole_rows(self, local: Complex, rows: Index, count: int) -> Complex:
+        """From each rank's rows of an array (row, ..., stored plane, n, p) to all `count` rows."""
+        shares = self._team.gather((rows, local[..., : len(self._block.planes), :, :]))
+        shape = (count, *local.shape[1:_THETA], self._block.model.grid.n_theta, *local.shape[-2:])
         whole = np.zeros(shape if shares else 0, dtype=complex)
-        for block, share in zip(self._blocks, shares, strict=True):
-            rows = block.velocities if by_velocity else slice(None)
-            whole[rows, ..., as_slice(block.planes), :, :] += share
+        for block, (held, share) in zip(self._blocks, shares, strict=True):
+            whole[held, ..., as_slice(block.planes), :, :] = share
         return whole
 
     def deal(self, cut: Callable[[Block], Item]) -> Item:

@@ -24,8 +24,14 @@ Command = tuple[str, tuple[object, ...], dict[str, object]]
 
 _OBJECT, _REPORT = 1, 2  # tags; exchanges have 0
 _SHORT_BYTES = 128  # a step's announcement fits, and so takes one broadcast
+_MESSAGE_BYTES = 1 << 30  # older libraries count in 32 bits
 _REPORT_BYTES = 4000  # small enough to be sent eagerly
 _PATIENCE_SECONDS = 30  # of a failed rank, for the leader to end the job
+
+
+def _pieces(data: bytes | bytearray) -> list[memoryview]:
+    starts = range(0, len(data), _MESSAGE_BYTES)
+    return [memoryview(data)[start : start + _MESSAGE_BYTES] for start in starts]
 
 
 class MpiTeam(Team):
@@ -113,7 +119,7 @@ class MpiTeam(Team):
         requests = []
         for peer, item in items.items():
             data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
-            parts = len(data).to_bytes(8), data
+            parts = len(data).to_bytes(8), *_pieces(data)
             requests += [self._comm.Isend(part, peer, _OBJECT) for part in parts]
         self._wait(requests, "output")
 
@@ -121,7 +127,8 @@ class MpiTeam(Team):
         def fill(sizes: list[int]) -> list[bytearray]:
             buffers = [bytearray(size) for size in sizes]
             pairs = zip(buffers, peers, strict=True)
-            self._wait([self._comm.Irecv(b, peer, _OBJECT) for b, peer in pairs], "output")
+            parts = [(piece, peer) for buffer, peer in pairs for piece in _pieces(buffer)]
+            self._wait([self._comm.Irecv(piece, peer, _OBJECT) for piece, peer in parts], "output")
             return buffers
 
         lengths = [int.from_bytes(data) for data in fill([8] * len(peers))]

@@ -15,7 +15,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 import numpy as np
 
 from gyroweave.backends import Backend
-from gyroweave.errors import GyroweaveError
+from gyroweave.errors import GyroweaveError, InputError
 from gyroweave.fabric.mpi import usable_cores
 from gyroweave.model.arrays import Complex, Real
 
@@ -52,6 +52,7 @@ class Team:
 
     def __init__(self) -> None:
         self.counters = Counters()
+        self._served = 0
         self.hosts = [platform.node()]  # of each rank
 
     @property
@@ -105,6 +106,14 @@ class Team:
         """The followers make the same call meanwhile, unless they are within one already."""
         yield
 
+    def serve(self, member: object) -> None:
+        """From now on the followers hold the parts of this simulation, and of no earlier one."""
+        self._served = id(member)
+
+    def require_served(self, member: object) -> None:
+        if self.size > 1 and id(member) != self._served:
+            raise InputError("a team serves only its latest Simulation, and this is an earlier one")
+
     def agreed(self, error: Error) -> Error:
         """Marks an error that all ranks raise together, and after which they can go on."""
         return error
@@ -143,6 +152,7 @@ def collective(
 
     @wraps(method)
     def announcing(self: Member, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Item:
+        self.team.require_served(self)
         with self.team.announced(method.__name__, *args, **kwargs):
             return method(self, *args, **kwargs)
 

@@ -48,7 +48,8 @@ class Snapshot:
 class Diagnostics(Generic[State]):
     """Each rank works on its own block, and the results are whole on the leader alone."""
 
-    def __init__(self, source: Backend[State] | Domain[State]) -> None:
+    def __init__(self, backend: Backend[State] | Domain[State]) -> None:
+        source = backend
         if not isinstance(source, Domain):
             source = Domain(Team(), Layout.whole(source.block.model.grid), source, threads=1)
         self._domain, self._backend, self._model = source, source.backend, source.block.model

@@ -69,7 +69,9 @@ def _lead(team: MpiTeam, work: Callable[[Team], Any]) -> tuple[Any, BaseExceptio
         with suppress(Exception), team.announced(_FINISH, result, shared):
             pass
     if team.failure is not None:
-        team.abort(_describe(team.failure), RunError.exit_status)
+        told = isinstance(team.failure, GyroweaveError)  # as another rank's report is
+        origin = "" if told else f"rank 0 on {team.hosts[0]}: "
+        team.abort(origin + _describe(team.failure), RunError.exit_status)
     return result, error
 
 

@@ -1,8 +1,10 @@
 """What a case needs of the machine, and what the machine has."""
 
 import os
+import re
 import resource
 import sys
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -130,6 +132,10 @@ def require_room(
     """Every rank calls this before it allocates, with the bytes that it needs on the host."""
     here = np.equal(team.nodes, team.nodes[team.rank])
     free = psutil.virtual_memory().available + psutil.Process().memory_info().rss * int(here.sum())
+    # Ranks in one control group, as a batch system puts them, share its limit.
+    groups = team.all_values([zlib.crc32(_shared_control_group())])[:, 0]
+    if (groups[here] == groups[team.rank]).all():
+        free = min([free, *control_group_limits()])
     together = int(team.all_values([needed])[here].sum())
     with team.agreement():
         if issubclass(kind, DeviceBackend):
@@ -138,6 +144,12 @@ def require_room(
         _require(block.model, needed, memory_available(), " on a rank" * (team.size > 1))
         if here.sum() > 1:
             _require(block.model, together, free, f" for the {here.sum()} ranks of a node")
+
+
+def _shared_control_group() -> bytes:
+    """This process's control groups, without Slurm's level for each task."""
+    membership = Path("/proc/self/cgroup")
+    return re.sub(rb"/task_\d+", b"", membership.read_bytes()) if membership.exists() else b""
 
 
 def _require(model: Model, needed: int, available: int, where: str = "") -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from gyroweave.backends import Block, Part, backend_class
+from gyroweave.backends.precision import real_type, rounded
 from gyroweave.backends.protocol import DeviceBackend
 from gyroweave.case import Case
 from gyroweave.errors import RunError
@@ -60,6 +61,7 @@ class Simulation:
         team: Team | None = None,
     ) -> None:
         self.case, self.precision, self.team = case, precision, team or Team()
+        self.team.serve(self)
         options = {"backend": backend, "threads": threads, "precision": precision, "layout": layout}
         # Set-up runs one plane in each of our threads, so BLAS must not add its own.
         with self.team.announced("__init__", case, **options), threadpool_limits(1):
@@ -75,6 +77,7 @@ class Simulation:
         case, team = self.case, self.team
         with team.agreement():
             self.model = Model(case)
+            real_type(self.precision)  # refuses an unknown one
             require_start_in_range(case, self.precision)
             self.layout = plan_layout(self.model, team.nodes, layout, self.precision)
             self.threads = resources.choose_threads(case.grid, threads, team)
@@ -120,6 +123,7 @@ class Simulation:
 
     def resume(self, time: float, step: int, continuation: Continuation) -> None:
         """Go on exactly where `continuation` was taken. Call this after `write`."""
+        self.team.require_served(self)
         with self.team.announced("resume", time, step, Continuation()):
             self._resume(time, step, continuation_parts.own_part(continuation, self._domain))
 
@@ -356,6 +360,9 @@ class Simulation:
         return self._domain.assembly.read(read, part)
 
     def write(self, part: Part, values: Complex) -> None:
+        self.team.require_served(self)
+        if self.team.leads and self.team.size > 1:
+            rounded(values, self.precision)  # a refusal must come while the ranks are in step
         with self.team.announced("write", part, None):
             self._domain.assembly.write(partial(self.backend.write, self._h), part, values)
 
