@@ -166,7 +166,12 @@ def references(names, source, scratch):
             alone = Path(scratch, name, "alone")
             if not alone.exists():
                 run(name, alone)
-            for request in splits(Model(gyroweave.Case.read(alone)).grid, team.size)[1:]:
+            model = Model(gyroweave.Case.read(alone))
+            distinct = {
+                simulation_module.plan_layout(model, team.nodes, request, "double"): request
+                for request in splits(model.grid, team.size)[1:]
+            }
+            for request in distinct.values():
                 folder = run(name, Path(scratch, name, "spread"), layout=request, team=team)
                 try:
                     compare_folders(folder, alone, TOLERANCE)
