@@ -49,6 +49,10 @@ class Bench:
         table = order.reshape(groups, -1) if blocks else order.reshape(-1, groups).T
         self._groups: list[list[int]] = table.tolist()
         self._group, self._index = np.argwhere(table == job.world.rank)[0].tolist()
+        # Open MPI names a window's shared file after its communicator's number, so groups on one
+        # node must not have the same next number.
+        spares = self._group if mpi.library().family == "openmpi" else 0
+        self._spares = [mpi.load().COMM_SELF.Dup() for _ in range(spares)]
 
         self.notes: list[str] = []
         with_nccl = [test for test in tests if test.uses_nccl]
