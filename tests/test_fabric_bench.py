@@ -148,6 +148,30 @@ def test_the_loop_keeps_to_its_time_and_reports_mpis_errors(family):
     assert find_mpi(family).run(1, [sys.executable, "-c", LOOP]).check() == "True\n"
 
 
+BATCHES = """
+import json, math
+from gyroweave.fabric import mpi, timing
+from gyroweave.fabric.loops import Loop
+from gyroweave.fabric.memory import Memory
+world = mpi.world()
+timing._LARGEST_BATCH = 100
+for iterations in (90, 1000):
+    loop, tally, counts = Loop(world, Memory()), timing.Tally(), set()
+    loop.callback(lambda: counts.add(tally.count))
+    timing.Pacer(loop, world).run(iterations, math.inf, tally)
+    print(json.dumps([*sorted(counts), tally.count]))
+"""
+
+
+def test_times_are_tallied_after_the_last_batch_unless_there_are_too_many_to_hold():
+    printed = find_mpi().run(1, [sys.executable, "-c", BATCHES]).check()
+    few, many = map(json.loads, printed.splitlines())
+    assert few == [0, 90]
+    assert many[-1] == 1000
+    assert all(100 <= step < 200 for step in np.diff(many[:-1]))
+    assert many[-1] - many[-2] < 200
+
+
 def test_the_histogram_agrees_with_exact_quantiles():
     samples, tally = np.random.default_rng(1).lognormal(-12, 2, 20000), Tally()
     for part in np.split(samples, 4):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 _SHORTEST, _BIN_WIDTH, _BINS = 1e-10, 0.004, 9000  # 0.1 ns to 4 days, in steps of 0.4%
 _LARGEST_BATCH = 1 << 20
+# NumPy's vector arithmetic lowers a Skylake's clock by a quarter, for over half of this time.
+_RECOVERY_SECONDS = 2e-3
 
 
 def largest(comm: MPI.Intracomm, *values: float) -> list[float]:
@@ -69,8 +72,17 @@ class Tally:
         )
 
 
+def _let_clock_recover() -> None:
+    end = time.perf_counter() + _RECOVERY_SECONDS
+    while time.perf_counter() < end:
+        os.sched_yield()  # a core that sleeps wakes up slow, too
+
+
 class Pacer:
-    """Runs a loop in growing batches, between which the ranks agree on how much time is left."""
+    """Runs a loop in growing batches, between which the ranks agree on how much time is left.
+
+    The core's clock recovers before the first batch, and arithmetic waits until after the last.
+    """
 
     def __init__(self, loop: Loop, together: MPI.Intracomm) -> None:
         self._loop, self._together = loop, together
@@ -80,6 +92,9 @@ class Pacer:
         self, iterations: int, seconds: float, tally: Tally | None = None, divisor: float = 1
     ) -> None:
         """Make this many iterations, or as many as fit in the time, but at least one."""
+        if self._pace == math.inf:
+            _let_clock_recover()
+        held: list[NDArray[np.float64]] = []
         while iterations > 0 and seconds > 0:
             fitting = min(seconds / self._pace, self._batch) if self._pace < math.inf else 1
             count = max(1, min(iterations, int(fitting)))
@@ -87,9 +102,12 @@ class Pacer:
             lead_in = 2 if self._pace < 1e-3 else 0
             began = time.perf_counter()
             kept = 0 if tally is None else count
-            times = self._loop.run(kept, self._together, lead_in + count - kept)
+            held.append(self._loop.run(kept, self._together, lead_in + count - kept))
             (spent,) = largest(self._together, time.perf_counter() - began)
-            if tally is not None:
-                tally.add(times / divisor)
             self._pace, self._batch = spent / (count + lead_in), min(8 * count, _LARGEST_BATCH)
             iterations, seconds = iterations - count, seconds - spent
+            last = iterations <= 0 or seconds <= 0
+            # Holding more would take memory, and the next batch is too long to show the dip.
+            if tally is not None and (last or sum(map(len, held)) >= _LARGEST_BATCH):
+                tally.add(np.concatenate(held) / divisor)
+                held.clear()
