@@ -6,8 +6,9 @@ DIR holds osu_latency, osu_bw and osu_mbw_mr, built for that MPI (openmpi or mpi
 run the same sizes and iteration counts in short batches, taking turns. Each batch gives a mean, and
 the best batches are compared. The exit status is 1 if a ratio lies outside its allowance.
 
-On a virtual machine the best batch can be one of a few that are twice as fast as the rest, so the
-ratio at the edge of the best tenth is shown too. It has no part in the exit status.
+On a shared host the best batch can be one of a few that are twice as fast as the rest. So the ratio
+at the edge of the best tenth is shown too, and OSU takes a second turn as a control: where it
+misses against itself, the machine is too unsteady to tell. Neither has a part in the exit status.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import cycle, permutations
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +48,7 @@ class Comparison:
 
 COMPARISONS = (
     Comparison("latency", "osu_latency", "seconds", "1:65536", 200, 2000, 0.10),
-    Comparison("bandwidth", "osu_bw", "bytes_per_second", "65536:4194304", 2, 5, 0.05),
+    Comparison("bandwidth", "osu_bw", "bytes_per_second", "65536:4194304", 1, 2, 0.05),
     Comparison("multi-bandwidth", "osu_mbw_mr", "messages_per_second", "1:64", 50, 500, 0.15),
 )
 
@@ -74,18 +76,19 @@ Batches = dict[int, dict[str, list[float]]]
 
 def take_turns(family: str, folder: Path, what: Comparison, seconds: float) -> Batches:
     warmup, iterations = str(what.warmup), str(what.iterations)
+    osu = [os.fspath(folder / what.program), "-m", what.sizes, "-x", warmup, "-i", iterations]
     commands = {
-        "OSU": [os.fspath(folder / what.program), "-m", what.sizes, "-x", warmup, "-i", iterations],
+        "OSU": osu,
+        "control": osu,
         "gyroweave": [
             *(*testbed.GYROWEAVE, "fabric", "bench", what.test, "--json", "--sizes", what.sizes),
             *("--warmup", warmup, "--iterations", iterations),
         ],
     }
     seen: Batches = defaultdict(lambda: defaultdict(list))
-    end, rounds = time.monotonic() + seconds, 0
-    while rounds == 0 or time.monotonic() < end:
-        rounds += 1
-        for name in sorted(commands, reverse=rounds % 2 == 0):
+    end, orders = time.monotonic() + seconds, cycle(permutations(commands))
+    while not seen or time.monotonic() < end:
+        for name in next(orders):
             for result in run_batch(family, commands[name]):
                 seen[result.size_bytes][name].append(getattr(result, what.metric))
     return seen
@@ -105,19 +108,22 @@ def compare(family: str, folder: Path, what: Comparison, seconds: float) -> bool
     seen = take_turns(family, folder, what, seconds)
     rounds = len(next(iter(seen.values()))["OSU"])
     print(f"\n{what.test} against {what.program}, best of {rounds}")
-    print(f"{'size':>8}{'OSU':>14}{'gyroweave':>14}{'ratio':>8}{'best tenth':>12}")
     quantiles = (0, 0.1) if what.metric == "seconds" else (1, 0.9)
-    of_best, of_tenth = [], []
+    labels = ("best", "best tenth", "control best", "control tenth")
+    print(f"{'size':>8}{'OSU':>14}{'gyroweave':>14}", *(f"{label:>13}" for label in labels))
+    rows = []
     for size, values in seen.items():
-        theirs, ours = (np.quantile(values[name], quantiles) for name in ("OSU", "gyroweave"))
-        best, tenth = ours / theirs
-        of_best.append(best)
-        of_tenth.append(tenth)
+        theirs, ours, control = (
+            np.quantile(values[name], quantiles) for name in ("OSU", "gyroweave", "control")
+        )
+        rows.append([*(ours / theirs), *(control / theirs)])
         cells = "".join(f"{format_metric(what.metric, value[0]):>14}" for value in (theirs, ours))
-        print(f"{format_size(size):>8}{cells}{best:8.3f}{tenth:12.3f}")
-    passed = summarise("best", of_best, what.allowance)
-    summarise("best tenth", of_tenth, what.allowance)
-    return passed
+        print(f"{format_size(size):>8}{cells}", *(f"{ratio:13.3f}" for ratio in rows[-1]))
+    inside = {
+        label: summarise(label, ratios, what.allowance)
+        for label, ratios in zip(labels, np.transpose(rows).tolist(), strict=True)
+    }
+    return inside["best"]
 
 
 def main() -> None:
