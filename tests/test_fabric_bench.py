@@ -148,6 +148,20 @@ def test_the_loop_keeps_to_its_time_and_reports_mpis_errors(family):
     assert find_mpi(family).run(1, [sys.executable, "-c", LOOP]).check() == "True\n"
 
 
+LARGEST = """
+from gyroweave.fabric import mpi
+from gyroweave.fabric.timing import largest
+world = mpi.world()
+rank = world.rank
+assert largest(world, rank / 4, -1.5 - rank, rank == 1) == [0.5, -1.5, 1.0]
+"""
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_rank_learns_the_largest_of_each_value(family):
+    find_mpi(family).run(3, [sys.executable, "-c", LARGEST]).check()
+
+
 BATCHES = """
 import json, math
 from gyroweave.fabric import mpi, timing

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -20,15 +19,17 @@ if TYPE_CHECKING:
 
 _SHORTEST, _BIN_WIDTH, _BINS = 1e-10, 0.004, 9000  # 0.1 ns to 4 days, in steps of 0.4%
 _LARGEST_BATCH = 1 << 20
-# NumPy's vector arithmetic lowers a Skylake's clock by a quarter, for over half of this time.
-_RECOVERY_SECONDS = 2e-3
+# AVX-512 lowers a Skylake's clock by a quarter, and it can stay low until the core has slept.
+_REST_SECONDS = 5e-3
+_VALUE_AND_RANK = np.dtype([("value", float), ("rank", np.intc)], align=True)
 
 
 def largest(comm: MPI.Intracomm, *values: float) -> list[float]:
     """The maximum over ranks of each value."""
-    array, library = np.array(values, float), mpi.load()
-    comm.Allreduce(library.IN_PLACE, array, library.MAX)
-    return list(map(float, array))
+    pairs, library = np.array([(value, 0) for value in values], _VALUE_AND_RANK), mpi.load()
+    # Open MPI takes a plain MAX with AVX-512, which would slow down the batch that follows.
+    comm.Allreduce(library.IN_PLACE, [pairs, library.DOUBLE_INT], library.MAXLOC)
+    return list(map(float, pairs["value"]))
 
 
 class Tally:
@@ -72,16 +73,10 @@ class Tally:
         )
 
 
-def _let_clock_recover() -> None:
-    end = time.perf_counter() + _RECOVERY_SECONDS
-    while time.perf_counter() < end:
-        os.sched_yield()  # a core that sleeps wakes up slow, too
-
-
 class Pacer:
     """Runs a loop in growing batches, between which the ranks agree on how much time is left.
 
-    The core's clock recovers before the first batch, and arithmetic waits until after the last.
+    The core rests before the first batch, and NumPy's arithmetic waits until after the last.
     """
 
     def __init__(self, loop: Loop, together: MPI.Intracomm) -> None:
@@ -93,7 +88,7 @@ class Pacer:
     ) -> None:
         """Make this many iterations, or as many as fit in the time, but at least one."""
         if self._pace == math.inf:
-            _let_clock_recover()
+            time.sleep(_REST_SECONDS)
         held: list[NDArray[np.float64]] = []
         while iterations > 0 and seconds > 0:
             fitting = min(seconds / self._pace, self._batch) if self._pace < math.inf else 1
@@ -107,7 +102,8 @@ class Pacer:
             self._pace, self._batch = spent / (count + lead_in), min(8 * count, _LARGEST_BATCH)
             iterations, seconds = iterations - count, seconds - spent
             last = iterations <= 0 or seconds <= 0
-            # Holding more would take memory, and the next batch is too long to show the dip.
             if tally is not None and (last or sum(map(len, held)) >= _LARGEST_BATCH):
                 tally.add(np.concatenate(held) / divisor)
                 held.clear()
+                if not last:  # only to bound the memory
+                    time.sleep(_REST_SECONDS)
