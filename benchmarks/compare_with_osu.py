@@ -48,7 +48,9 @@ class Comparison:
 
 COMPARISONS = (
     Comparison("latency", "osu_latency", "seconds", "1:65536", 200, 2000, 0.10),
-    Comparison("bandwidth", "osu_bw", "bytes_per_second", "65536:4194304", 1, 2, 0.05),
+    # Short windows need a long warm-up: after only one, OSU reads 5% below its own steady rate.
+    Comparison("bandwidth", "osu_bw", "bytes_per_second", "65536:262144", 20, 5, 0.05),
+    Comparison("bandwidth", "osu_bw", "bytes_per_second", "524288:4194304", 2, 2, 0.05),
     Comparison("multi-bandwidth", "osu_mbw_mr", "messages_per_second", "1:64", 50, 500, 0.15),
 )
 
@@ -131,7 +133,7 @@ def main() -> None:
     parser.add_argument("family", choices=("openmpi", "mpich"))
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("--seconds", type=float, default=20, help="for each comparison")
-    parser.add_argument("--only", choices=[what.test for what in COMPARISONS])
+    parser.add_argument("--only", choices=sorted({what.test for what in COMPARISONS}))
     given = parser.parse_args()
     using = testbed.find_mpi(given.family)
     print(using.library.name)
