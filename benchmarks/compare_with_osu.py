@@ -12,6 +12,7 @@ misses against itself, the machine is too unsteady to tell. Neither has a part i
 """
 
 import argparse
+import mmap
 import os
 import statistics
 import subprocess
@@ -19,6 +20,8 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import cycle, permutations
@@ -44,15 +47,37 @@ class Comparison:
     warmup: int
     iterations: int
     allowance: float
+    judged_from: int = 1  # bytes
+    holds_pages: bool = False
 
 
+_BANDWIDTH = ("bandwidth", "osu_bw", "bytes_per_second")
 COMPARISONS = (
     Comparison("latency", "osu_latency", "seconds", "1:65536", 200, 2000, 0.10),
     # Short windows need a long warm-up: after only one, OSU reads 5% below its own steady rate.
-    Comparison("bandwidth", "osu_bw", "bytes_per_second", "65536:262144", 20, 5, 0.05),
-    Comparison("bandwidth", "osu_bw", "bytes_per_second", "524288:4194304", 2, 2, 0.05),
+    # A launch's first size meets the core as start-up left it, so it only leads in.
+    Comparison(*_BANDWIDTH, "32768:262144", 20, 5, 0.05, judged_from=65536),
+    Comparison(*_BANDWIDTH, "262144:4194304", 2, 2, 0.05, judged_from=524288, holds_pages=True),
     Comparison("multi-bandwidth", "osu_mbw_mr", "messages_per_second", "1:64", 50, 500, 0.15),
 )
+HELD_BYTES_PER_CORE = 256 << 20  # more than a core's own list of free pages was seen to hold
+
+
+@contextmanager
+def scattered_pages_held() -> Iterator[None]:
+    """Hold the pages that Linux would hand out first, so that both programs get runs of pages.
+
+    Python frees its pages in no order when it ends. OSU would build its buffers from those, while
+    the next Python's imports use them up. Large messages move faster between runs of pages.
+    """
+    cores = os.sched_getaffinity(0)
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
+    with ExitStack() as held:
+        for core in sorted(cores)[:2]:
+            os.sched_setaffinity(0, {core})
+            held.enter_context(mmap.mmap(-1, HELD_BYTES_PER_CORE, flags))
+        os.sched_setaffinity(0, cores)
+        yield
 
 
 def run_batch(family: str, command: list[str]) -> list[Result]:
@@ -91,8 +116,11 @@ def take_turns(family: str, folder: Path, what: Comparison, seconds: float) -> B
     end, orders = time.monotonic() + seconds, cycle(permutations(commands))
     while not seen or time.monotonic() < end:
         for name in next(orders):
-            for result in run_batch(family, commands[name]):
-                seen[result.size_bytes][name].append(getattr(result, what.metric))
+            with scattered_pages_held() if what.holds_pages else nullcontext():
+                results = run_batch(family, commands[name])
+            for result in results:
+                if result.size_bytes >= what.judged_from:
+                    seen[result.size_bytes][name].append(getattr(result, what.metric))
     return seen
 
 
