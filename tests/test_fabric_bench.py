@@ -1,7 +1,9 @@
 """`fabric bench` on the ranks of this machine."""
 
 import json
+import re
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from gyroweave.fabric import context
 from gyroweave.fabric.bench.catalogue import BENCHMARKS, choose
 from gyroweave.fabric.bench.options import Options
 from gyroweave.fabric.logs import read_run
-from gyroweave.fabric.memory import Memory
+from gyroweave.fabric.memory import Memory, ReusedMemory
 from gyroweave.fabric.results import PROBABILITIES, Result
 from gyroweave.fabric.sizes import parse_sizes
 from gyroweave.fabric.timing import Tally
@@ -68,6 +70,31 @@ def test_a_message_that_lacks_its_end_fails_every_test():
     results = json.loads(finished.stdout)["results"]
     assert [result["test"] for result in results if not result["wrong"]] == ["barrier"]
     assert "latency at 64 bytes: 1 wrong value" in finished.stderr
+
+
+BUFFERS = """
+import os, weakref
+from gyroweave import cli
+from gyroweave.fabric.memory import Memory
+zeros, taken = Memory.zeros, []
+def watched(self, size):
+    alive = sum(reference() is not None for reference in taken)
+    os.write(2, b"%d %d\\n" % (size, alive))
+    array = zeros(self, size)
+    taken.append(weakref.ref(array.base))
+    return array
+Memory.zeros = watched
+cli.main()
+"""
+
+
+def test_a_pair_takes_its_two_buffers_once_and_frees_them_before_the_next_test():
+    tests = ["latency", "bandwidth", "two-way-bandwidth", "multi-bandwidth", "multi-latency"]
+    command = [sys.executable, "-c", BUFFERS, "fabric", "bench", *tests, *BRIEF, "--sizes", "1:64K"]
+    finished = find_mpi().run(2, command)
+    finished.check()
+    seen = Counter(re.findall(r"^(\d+) (\d+)$", finished.stderr, re.MULTILINE))
+    assert seen == {("65536", "0"): 10, ("65536", "1"): 10}
 
 
 def test_gpu_buffers_and_nccl_with_a_stand_in():
@@ -205,6 +232,19 @@ def test_payloads_show_a_flipped_bit_and_a_misplaced_block():
     assert memory.count_wrong(array[1 << 20 :], (1, 2)) > 0.6 * array.size
     array[-1] ^= 1
     assert memory.count_wrong(array, (1, 2)) == 1
+
+
+def test_reused_buffers_are_apart_and_come_back_empty():
+    memory = ReusedMemory(2, 8192)
+    first = [memory.zeros(size) for size in (8193, 100, 8192, 1)]
+    assert [array.size for array in first] == [8193, 100, 8192, 1]
+    for index, array in enumerate(first):
+        memory.fill(array, (index,))
+    assert not any(memory.count_wrong(array, (index,)) for index, array in enumerate(first))
+    memory.take_back()
+    again = [memory.zeros(5000) for _ in range(2)]
+    assert list(map(memory.address, again)) == list(map(memory.address, first[1:3]))
+    assert not np.any(again)
 
 
 def test_sizes_are_read_as_users_write_them():

@@ -64,6 +64,28 @@ class Memory:
         return int(sum((piece != payload).sum() for piece, payload in self._pieces(array, key)))
 
 
+class ReusedMemory(Memory):
+    """Host buffers that are taken once, for the largest size, and serve every size of a test.
+
+    A new buffer would get the last one's pages in reverse order, and move up to 12% slower.
+    """
+
+    def __init__(self, count: int, size: int) -> None:
+        self._buffers = [Memory.zeros(self, size) for _ in range(count)]
+        self.take_back()
+
+    def take_back(self) -> None:
+        """The buffers that were handed out are no longer in use."""
+        self._spare = list(self._buffers)
+
+    def zeros(self, size: int) -> Array:
+        if not self._spare or size > self._spare[-1].size:
+            return super().zeros(size)
+        array = self._spare.pop()[:size]
+        array.fill(0)  # or an earlier size's payload would pass for this one's
+        return array
+
+
 def find_gpus() -> tuple[Any, int]:
     """CuPy, and how many GPUs it sees. RunError says why there are none."""
     try:

@@ -29,6 +29,7 @@ class Benchmark:
     # From the number of ranks: what a size must be a multiple of, and a rank's memory in sizes.
     unit: Callable[[int], int] = lambda ranks: 1
     buffers: Callable[[int, Options], int] = lambda ranks, options: 2
+    reuses_buffers: bool = False  # only where none is larger than a message
 
     @property
     def uses_nccl(self) -> bool:
@@ -53,8 +54,9 @@ class Benchmark:
 
 
 _WINDOWS = ((10, 100), (2, 20))
-_ping = partial(Benchmark, default_sizes=(1, 4 * MIB), counts=((100, 10000), (10, 1000)))
-_stream = partial(Benchmark, default_sizes=(1, 4 * MIB), counts=_WINDOWS)
+_messages = partial(Benchmark, default_sizes=(1, 4 * MIB), reuses_buffers=True)
+_ping = partial(_messages, counts=((100, 10000), (10, 1000)))
+_stream = partial(_messages, counts=_WINDOWS)
 _epochs = partial(
     Benchmark, cast="pairs", counts=_WINDOWS, buffers=lambda _, options: options.fence_interval + 1
 )

@@ -17,7 +17,7 @@ from gyroweave.fabric.bench.catalogue import Benchmark
 from gyroweave.fabric.bench.options import Options, Traffic
 from gyroweave.fabric.job import Job
 from gyroweave.fabric.loops import LARGEST_MESSAGE, Loop
-from gyroweave.fabric.memory import GpuMemory
+from gyroweave.fabric.memory import GpuMemory, ReusedMemory
 from gyroweave.fabric.results import Result, rate
 from gyroweave.fabric.sizes import format_size
 from gyroweave.fabric.timing import Pacer, Tally
@@ -110,16 +110,21 @@ class Bench:
         """Each result as soon as it is known. Ranks that rest in a test yield none for it."""
         world = self._job.world
         for test in self._tests:
-            active = self._index in test.members(self._ranks)
+            members, sizes = test.members(self._ranks), test.sizes(self._ranks, self._options)
+            active = self._index in members
+            memory = self.memory if test.uses_nccl else self._mpi_memory
             with self._job.step(f"preparing {test.name}"):
                 together: Any = world.Split(0 if active else mpi.load().UNDEFINED, world.rank)
                 group: Any = together.Split(self._group, self._index) if active else None
+                if active and test.reuses_buffers and memory.name == "host":
+                    memory = ReusedMemory(test.buffers(len(members), self._options), sizes[-1])
             kept: dict[str, Any] = {}
-            for size in test.sizes(self._ranks, self._options):
+            for size in sizes:
                 step = f"{test.name} at {format_size(size)}"
                 planned = 0 if self._options.iterations else self._options.seconds
                 with self._job.step(step, planned):
-                    memory = self.memory if test.uses_nccl else self._mpi_memory
+                    if isinstance(memory, ReusedMemory):
+                        memory.take_back()
                     loop = Loop(group, memory, kept) if active else None
                     result = loop and self._measure(test, size, loop, together)
                     mpi.barrier(world)
@@ -127,6 +132,7 @@ class Bench:
                     yield result
             if active:
                 with self._job.step(f"ending {test.name}"):
+                    del loop, memory  # the next test needs the room
                     kept.clear()
                     group.Free()
                     together.Free()
