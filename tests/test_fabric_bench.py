@@ -175,6 +175,31 @@ def test_the_loop_keeps_to_its_time_and_reports_mpis_errors(family):
     assert find_mpi(family).run(1, [sys.executable, "-c", LOOP]).check() == "True\n"
 
 
+PING_PONG = """
+from gyroweave.fabric import mpi
+from gyroweave.fabric.bench.options import Options
+from gyroweave.fabric.bench.pairs import latency
+from gyroweave.fabric.loops import Loop
+from gyroweave.fabric.memory import Memory
+world = mpi.world()
+for general in (0, 1):
+    for kept in (0, 5):
+        loop, calls = Loop(world, Memory()), []
+        latency(loop, 300, Options())
+        if world.rank == general:  # a third call leaves the straight path
+            loop.callback(lambda: calls.append(1))
+        seconds = loop.run(kept, world, lead_in=7 - kept)
+        world.Barrier()
+        assert not world.Iprobe() and loop.finish() == 0
+        assert len(calls) == 7 * (world.rank == general) and (seconds > 0).sum() == kept
+"""
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_straight_ping_pong_keeps_step_with_the_general_loop(family):
+    find_mpi(family).run(2, [sys.executable, "-c", PING_PONG]).check()
+
+
 LARGEST = """
 from gyroweave.fabric import mpi
 from gyroweave.fabric.timing import largest

@@ -43,6 +43,16 @@ class Caller {
     Caller(std::size_t requests, std::span<const std::function<void()>> callbacks)
         : requests_(requests), statuses_(requests), callbacks_(callbacks) {}
 
+    void send(const Call& call) {
+        invoke(call, pointer(call.source), call.count, Handle(call.datatype), call.peer, call.tag,
+               Handle(call.scope));
+    }
+
+    void recv(const Call& call) {
+        invoke(call, pointer(call.target), call.count, Handle(call.datatype), call.peer, call.tag,
+               Handle(call.scope), statuses_.data());
+    }
+
     void make(const Call& call) {
         const auto scope = Handle(call.scope), type = Handle(call.datatype);
         void* const source = pointer(call.source);
@@ -50,9 +60,9 @@ class Caller {
         const int count = call.count, peer = call.peer;
         switch (call.kind) {
             case Kind::send:
-                return invoke(call, source, count, type, peer, call.tag, scope);
+                return send(call);
             case Kind::recv:
-                return invoke(call, target, count, type, peer, call.tag, scope, statuses_.data());
+                return recv(call);
             case Kind::isend:
                 return post(call, source);
             case Kind::irecv:
@@ -110,6 +120,20 @@ class Caller {
     int open_ = 0;
 };
 
+void iterate(std::size_t lead_in, std::span<double> seconds, auto untimed, auto timed) {
+    for (std::size_t i = 0; i < lead_in + seconds.size(); ++i) {
+        untimed();
+        if (seconds.empty()) {  // even reading the clock would delay the answer to a peer
+            timed();
+            continue;
+        }
+        const auto start = Clock::now();
+        timed();
+        const std::chrono::duration<double> spent = Clock::now() - start;
+        if (i >= lead_in) seconds[i - lead_in] = spent.count();
+    }
+}
+
 }  // namespace
 
 Schedule::Schedule(std::size_t handle_bytes) : handle_bytes_(handle_bytes) {
@@ -152,16 +176,29 @@ template <class Handle>
 void Schedule::run_with(const Call& opening, std::size_t lead_in, std::span<double> seconds) const {
     Caller<Handle> caller(most_requests_, callbacks_);
     caller.make(opening);
-    for (std::size_t i = 0; i < lead_in + seconds.size(); ++i) {
-        for (const Call& call : untimed_) caller.make(call);
-        if (seconds.empty()) {  // even reading the clock would delay the answer to a peer
-            for (const Call& call : timed_) caller.make(call);
-            continue;
-        }
-        const auto start = Clock::now();
-        for (const Call& call : timed_) caller.make(call);
-        const std::chrono::duration<double> spent = Clock::now() - start;
-        if (i >= lead_in) seconds[i - lead_in] = spent.count();
+    const auto is_only = [this](Kind first, Kind second) {
+        return untimed_.empty() && timed_.size() == 2 && timed_[0].kind == first &&
+               timed_[1].kind == second;
+    };
+    const auto nothing = [] {};
+    // A ping-pong is short enough to show the cost of choosing each call, so it goes straight.
+    if (is_only(Kind::send, Kind::recv)) {
+        iterate(lead_in, seconds, nothing, [&caller, ping = timed_[0], pong = timed_[1]] {
+            caller.send(ping);
+            caller.recv(pong);
+        });
+    } else if (is_only(Kind::recv, Kind::send)) {
+        iterate(lead_in, seconds, nothing, [&caller, ping = timed_[0], pong = timed_[1]] {
+            caller.recv(ping);
+            caller.send(pong);
+        });
+    } else {
+        const auto all_of = [&caller](const std::vector<Call>& calls) {
+            return [&caller, &calls] {
+                for (const Call& call : calls) caller.make(call);
+            };
+        };
+        iterate(lead_in, seconds, all_of(untimed_), all_of(timed_));
     }
 }
 
