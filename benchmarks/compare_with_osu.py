@@ -55,8 +55,8 @@ _BANDWIDTH = ("bandwidth", "osu_bw", "bytes_per_second")
 COMPARISONS = (
     Comparison("latency", "osu_latency", "seconds", "1:65536", 200, 2000, 0.10),
     # Short windows need a long warm-up: after only one, OSU reads 5% below its own steady rate.
-    # A launch's first size meets the core as start-up left it, so it only leads in.
-    Comparison(*_BANDWIDTH, "32768:262144", 20, 5, 0.05, judged_from=65536, holds_pages=True),
+    # The smaller sizes lead in, as by default: a launch's first two sizes can be 5 to 10% off.
+    Comparison(*_BANDWIDTH, "1:262144", 20, 5, 0.05, judged_from=65536, holds_pages=True),
     Comparison(*_BANDWIDTH, "262144:4194304", 2, 2, 0.05, judged_from=524288, holds_pages=True),
     Comparison("multi-bandwidth", "osu_mbw_mr", "messages_per_second", "1:64", 50, 500, 0.15),
 )
