@@ -48,7 +48,6 @@ class Comparison:
     iterations: int
     allowance: float
     judged_from: int = 1  # bytes
-    holds_pages: bool = False
 
 
 _BANDWIDTH = ("bandwidth", "osu_bw", "bytes_per_second")
@@ -56,8 +55,8 @@ COMPARISONS = (
     Comparison("latency", "osu_latency", "seconds", "1:65536", 200, 2000, 0.10),
     # Short windows need a long warm-up: after only one, OSU reads 5% below its own steady rate.
     # The smaller sizes lead in, as by default: a launch's first two sizes can be 5 to 10% off.
-    Comparison(*_BANDWIDTH, "1:262144", 20, 5, 0.05, judged_from=65536, holds_pages=True),
-    Comparison(*_BANDWIDTH, "262144:4194304", 2, 2, 0.05, judged_from=524288, holds_pages=True),
+    Comparison(*_BANDWIDTH, "1:262144", 20, 5, 0.05, judged_from=65536),
+    Comparison(*_BANDWIDTH, "262144:4194304", 2, 2, 0.05, judged_from=524288),
     Comparison("multi-bandwidth", "osu_mbw_mr", "messages_per_second", "1:64", 50, 500, 0.15),
 )
 HELD_BYTES_PER_CORE = 256 << 20  # more than a core's own list of free pages was seen to hold
@@ -116,7 +115,7 @@ def take_turns(family: str, folder: Path, what: Comparison, seconds: float) -> B
     end, orders = time.monotonic() + seconds, cycle(permutations(commands))
     while not seen or time.monotonic() < end:
         for name in next(orders):
-            with scattered_pages_held() if what.holds_pages else nullcontext():
+            with scattered_pages_held() if what.test == "bandwidth" else nullcontext():
                 results = run_batch(family, commands[name])
             for result in results:
                 if result.size_bytes >= what.judged_from:
