@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gyroweave.analysis.reporting import report
     from gyroweave.analysis.scans.api import check_resolution, scan
     from gyroweave.case import Case
-    from gyroweave.solver.eigenmodes.search import modes
+    from gyroweave.solver.eigenmodes.api import modes
     from gyroweave.solver.ranks import on_ranks
     from gyroweave.solver.runner import run
     from gyroweave.solver.simulation import Simulation
@@ -38,7 +38,7 @@ _MODULE_OF = {
     "Simulation": "gyroweave.solver.simulation",
     "check_resolution": "gyroweave.analysis.scans.api",
     "load": "gyroweave.analysis.loading",
-    "modes": "gyroweave.solver.eigenmodes.search",
+    "modes": "gyroweave.solver.eigenmodes.api",
     "on_ranks": "gyroweave.solver.ranks",
     "report": "gyroweave.analysis.reporting",
     "run": "gyroweave.solver.runner",

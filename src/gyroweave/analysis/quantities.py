@@ -67,6 +67,8 @@ _QUANTITIES = {
     "checksum": ("sum of the moduli of the fluxes", "1"),
     "omega": ("frequency", "c_s/a"),
     "gamma": ("growth rate", "c_s/a"),
+    "omega_error": ("error of the frequency from the chosen grid", "c_s/a"),
+    "gamma_error": ("error of the growth rate from the chosen grid", "c_s/a"),
     "residual": ("relative residual of the eigenmode", "1"),
     "density_moment": ("perturbed density", "n0 rho/a"),
     "energy_moment": ("perturbed energy", "n0 T0 rho/a"),

@@ -17,9 +17,13 @@ from gyroweave.analysis.plots import linear, scans
 from gyroweave.analysis.saved_modes import (
     MODE_COLUMNS,
     MODES_FILE,
+    flaw_notes,
+    grid_sentence,
+    has_evidence,
     is_current,
     mode_row,
     read_stored,
+    verdict,
 )
 from gyroweave.analysis.scans.table import TABLE_FILE, Table
 from gyroweave.case import INPUT_FILE, Case, syntax
@@ -31,6 +35,10 @@ REPORT_FILE, SCAN_FOLDER = "report.html", "scan"
 _MOST_DRAWN_MODES, _MOST_ROWS = 6, 500
 _LOGS = {INPUT_FILE: "The input", INFO_FILE: "The log"}
 _STALE = "The input has changed since this was computed."
+_UNCERTIFIED = (
+    "This was computed by an earlier search, which could miss the fastest mode and call an "
+    "unstable case stable. Compute it again."
+)
 
 
 def report(folder: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
@@ -99,6 +107,12 @@ def _add_modes(page: Page, stored: Mapping[str, Any], case: Case | None) -> None
     page.heading("Eigenmodes")
     if case is not None and not is_current(stored, case):
         page.note(_STALE)
+    if has_evidence(modes[0]):
+        page.paragraph(f"{verdict(stored)} {grid_sentence(stored)}")
+    else:
+        page.note(_UNCERTIFIED)
+    for flaw in flaw_notes(modes):
+        page.note(run_sections.sentence(flaw))
     for notice in stored["notices"]:
         page.note(run_sections.sentence(notice), "plain")
     status = str(stored["status"])
@@ -125,6 +139,8 @@ def _add_scan(page: Page, table: Table | None, case: Case | None) -> None:
     page.heading("Scan")
     if case is not None and table.input != dict(case):
         page.note(_STALE)
+    if not all(has_evidence(mode) for result in table.results for mode in result.modes):
+        page.note(_UNCERTIFIED)
     caption = "Bars are one standard error." if table.nonlinear else "Hollow points do not grow."
     with page.figure(caption, scans.SIZE) as figure:
         scans.draw_scan(figure, table.dataset(), list(table.axes))

@@ -1,6 +1,7 @@
 """The parts of a report that show a run."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,6 +15,7 @@ from gyroweave.errors import InputError
 from gyroweave.model.arrays import Real
 from gyroweave.pages import Cell, Page, Tone
 from gyroweave.solver.averages import FluxAverages, flux_averages, pile_ups
+from gyroweave.solver.growth import SETTLED, Fit, fit_growth, log_amplitude
 from gyroweave.solver.saturation import CHANNELS
 from gyroweave.storage.summary import SUMMARY_FILE
 
@@ -62,17 +64,37 @@ def add_run(page: Page, run: xr.Dataset, folder: Path) -> None:
         notes.append(
             ("The run is still going, or was killed. This is what it has so far.", "plain")
         )
-    error = (read_stored(folder / SUMMARY_FILE) or {}).get("error")
+    summary = read_stored(folder / SUMMARY_FILE) or {}
     if status == "failed":
-        notes.append((str(error or "The run failed; see the log below."), "bad"))
+        notes.append((str(summary.get("error") or "The run failed; see the log below."), "bad"))
     if records and not run.attrs["linear"] and run.sizes["ky"] > 1:
         _add_turbulence(page, run, facts, notes)
     else:
         if records and run.sizes["ky"] == 1 and run["n"].item() and "gamma" in run:
-            facts += rate_facts(run["omega"].values[-1, 0], run["gamma"].values[-1, 0])
+            fit = _fitted_growth(run, summary)
+            gamma = fit.gamma if fit else run["gamma"].values[-1, 0]
+            facts += rate_facts(run["omega"].values[-1, 0], gamma)
+            if fit:
+                unsettled = (
+                    f"γ is fitted to the amplitude from t = {fit.start:g}, and ω means little"
+                )
+                notes.append((f"The frequency has not settled, so {unsettled}.", "warning"))
         _add_headline(page, facts, notes)
         if records:
             _add_linear(page, run)
+
+
+def _fitted_growth(run: xr.Dataset, summary: dict[str, Any]) -> Fit | None:
+    """The run's own fit, or one to its records if their last growth rates disagree."""
+    times, gamma = run["time"].values, run["gamma"].values[-2:, 0]
+    own = [summary.get(name) for name in ("gamma", "gamma_fitted_from", "time")]
+    if all(isinstance(value, float) for value in own) and summary["time"] >= times[-1] * (1 - 1e-4):
+        return Fit(summary["gamma"], summary["gamma_fitted_from"])
+    steady = abs(gamma[-1] - gamma[0]) < SETTLED * abs(gamma[-1])
+    if steady or run.attrs["status"] == "converged" or "phi" not in run:
+        return None
+    sizes = (log_amplitude(phi.astype(complex)) for phi in run["phi"].values)
+    return fit_growth(list(zip(times, sizes, strict=True)))
 
 
 def _add_headline(page: Page, facts: Facts, notes: list[tuple[str, Tone]]) -> None:

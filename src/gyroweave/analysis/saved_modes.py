@@ -1,17 +1,20 @@
-"""`modes.json`: the last answer of `gyroweave modes` in a folder, which the report shows."""
+"""`modes.json`: the last answer of `gyroweave modes` in a folder, and how answers are shown."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from gyroweave.case import Case
 from gyroweave.files import read_object, save_whole
 from gyroweave.solver.eigenmodes import Spectrum
+from gyroweave.solver.eigenmodes.ladder import left_out
+from gyroweave.solver.eigenmodes.mode import describe_grid
 
 MODES_FILE = "modes.json"
 SCHEMA = 1
-MODE_COLUMNS = ("mode", "omega", "gamma", "residual", "direction", "parity")
+MODE_COLUMNS = ("mode", "omega", "gamma", "gamma error", "residual", "direction", "parity", "grid")
+NOT_RESOLVED = "not resolved"
 
 
 def save_modes(folder: Path, spectrum: Spectrum) -> Path:
@@ -26,10 +29,50 @@ def read_stored(path: Path) -> dict[str, Any] | None:
 
 
 def is_current(stored: Mapping[str, Any], case: Case) -> bool:
-    return stored.get("input") == dict(case)
+    """Setting a grid key to its default is a change too, since it is then no longer chosen."""
+    same_choice = stored.get("chosen", [*left_out(case)]) == [*left_out(case)]
+    return stored.get("input") == dict(case) and same_choice
+
+
+def has_evidence(mode: Mapping[str, Any]) -> bool:
+    """False for a stored mode of version 0.1.0, whose search could miss a faster one."""
+    return "resolved" in mode
 
 
 def mode_row(number: int, mode: Mapping[str, Any]) -> list[str]:
-    residual = f"{mode['residual']:.0e}" + ("" if mode["converged"] else " (unconverged)")
     rates = (f"{mode[name]: .5g}" for name in ("omega", "gamma"))
-    return [str(number), *rates, residual, str(mode["direction"]), str(mode["parity"])]
+    error = "" if mode.get("gamma_error") is None else f"{mode['gamma_error']:.2g}"
+    residual = f"{mode['residual']:.0e}" + ("" if mode["converged"] else " (unconverged)")
+    grid = ("resolved" if mode["resolved"] else NOT_RESOLVED) if has_evidence(mode) else ""
+    return [str(number), *rates, error, residual, str(mode["direction"]), str(mode["parity"]), grid]
+
+
+def flaw_notes(modes: list[dict[str, Any]]) -> Iterator[str]:
+    """Why modes are not resolved. A damped one is often at the grid scale, which does no harm."""
+    for number, mode in enumerate(modes, start=1):
+        if mode["converged"] and mode["gamma"] > 0:
+            for key, flaw in mode.get("flaws", {}).items():
+                yield f"mode {number} is {NOT_RESOLVED} in {key}: {flaw}"
+
+
+def verdict(answer: Mapping[str, Any]) -> str:
+    """In a sentence, for what `Spectrum.summary` gives."""
+    bound, parity = answer["growth_bound"], answer["parity"]
+    kind = f"{parity} mode" if parity else "mode"
+    if answer["status"] == "unconverged":
+        return "Not converged, so there is no verdict, and the rates are estimates in c_s/a."
+    if answer["status"] == "stable":
+        limit = (
+            f"no {kind} grows faster than {bound:.2g} c_s/a"
+            if bound > 0
+            else f"every {kind} decays"
+        )
+        return f"Stable: {limit}. Listed is the least damped that was found."
+    return f"Unstable. No other {kind} grows faster than {bound:.3g} c_s/a."
+
+
+def grid_sentence(answer: Mapping[str, Any]) -> str:
+    chosen = f", with {', '.join(answer['chosen'])} chosen" if answer["chosen"] else ""
+    return (
+        f"The grid is {describe_grid(answer['grid'])}{chosen}. The step is {answer['time_step']:g}."
+    )

@@ -144,6 +144,10 @@ class Case(Mapping[str, float]):
         """The values of STEM_1, STEM_2, ... for the species in use."""
         return [self[f"{stem}_{i + 1}"] for i in range(self.integer("N_SPECIES"))]
 
+    def is_set(self, name: str) -> bool:
+        """Whether the input gives this key, and does not leave it to its default."""
+        return name in self._settings
+
     def spelling(self, name: str) -> str:
         """The value as the user wrote it, or else the default, whatever the profiles make of it."""
         return self._settings[name].text if name in self._settings else ALL_KEYS[name].default_text
@@ -164,6 +168,11 @@ class Case(Mapping[str, float]):
     def units(self) -> PhysicalUnits | None:
         """The physical units, which only profiles can give."""
         return self._profile.units if self._profile else None
+
+    @property
+    def dropped_ions(self) -> list[profiles.DroppedIon]:
+        """Those of the profiles that come after the species in use."""
+        return self._profile.dropped_ions if self._profile else []
 
     @property
     def fourier_shape(self) -> FourierShape | None:

@@ -74,10 +74,21 @@ class FourierShape:
 
 
 @dataclass(frozen=True)
+class DroppedIon:
+    """An ion of the profiles that the case does not use. Its figures are over the electrons'."""
+
+    number: int
+    charge: float
+    density: float
+    pressure: float
+
+
+@dataclass(frozen=True)
 class LocalProfile:
     values: Mapping[str, float]  # by input key, with the scale factors applied
     units: PhysicalUnits
     notices: list[str]
+    dropped_ions: list[DroppedIon]
 
     def flaws(self) -> Iterator[str]:
         """The values that a local input could not have either."""
@@ -195,7 +206,16 @@ def local_profile(file: ProfileFile, values: Values) -> LocalProfile:
         local |= species.keys() | species.curvature_keys(_electron_beta(units))
         if has_given_charge(values):
             local["Z_EFF"] = radius.value(file["z_eff"])
-    return LocalProfile({name: float(x) + 0.0 for name, x in local.items()}, units, species.notices)
+        dropped = list(_dropped_ions(file, values, radius))
+    floats = {name: float(x) + 0.0 for name, x in local.items()}
+    return LocalProfile(floats, units, species.notices, dropped)
+
+
+def _dropped_ions(file: ProfileFile, values: Values, radius: Radius) -> Iterator[DroppedIon]:
+    for ion in range(ions_in_use(values), file.n_ions):
+        density = file["ni"][:, ion] / file["ne"]
+        shares = (density, density * file["ti"][:, ion] / file["te"])
+        yield DroppedIon(ion + 1, float(file["z"][ion]), *map(float, map(radius.value, shares)))
 
 
 def fourier_shape(file: ProfileFile, table: Real, r_over_a: float) -> FourierShape:

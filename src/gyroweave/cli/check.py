@@ -62,6 +62,7 @@ def check(
     from dataclasses import asdict
 
     from gyroweave.case import Case
+    from gyroweave.case.omissions import omitted_physics, unshielded_up_to
     from gyroweave.model import Model, stability
     from gyroweave.model.description import describe_case, describe_species
     from gyroweave.solver.forecast import forecast
@@ -73,7 +74,7 @@ def check(
     needed, available = sum(needs.memory.values()), memory_available()
     fits = ranks * needed <= available
     limit = stability.stable_step(model)
-    notices = [*case.notices, *stability.step_warnings(model)]
+    notices = [*case.notices, *omitted_physics(case), *stability.step_warnings(model)]
     if as_json:
         print_json(
             {
@@ -98,6 +99,9 @@ def check(
     for message in notices:
         notice(message)
     rows = describe_case(model)
+    if not case.adiabatic_electrons and (shielded := unshielded_up_to(case)):
+        key = "LAMBDA_STAR_SCALE" if case.units else "LAMBDA_STAR"
+        rows["Debye shielding"] = f"left out ({key}=0), which matters above ky rho = {shielded:.2g}"
     rows["stability"] = f"the linear terms allow fixed steps up to about {limit:.2g}"
     amount, each = format_bytes(needed), " for each rank" * (ranks > 1)
     if ranks > 1:

@@ -104,9 +104,8 @@ class Progress(Observer):
     def recorded(self, record: Record) -> None:
         if record.frequency.size == 1:
             (frequency,), (spread,) = record.frequency, record.frequency_spread
-            result = (
-                f"omega {frequency.real:+.5f}  gamma {frequency.imag:+.5f}  spread {spread:.1e}"
-            )
+            gamma = frequency.imag if record.fitted_growth is None else record.fitted_growth
+            result = f"omega {frequency.real:+.5f}  gamma {gamma:+.5f}  spread {spread:.1e}"
         elif self._simulation.case.nonlinear:
             result = f"energy flux {record.flux[:, Channel.ENERGY].sum():<10.4g}"
         else:
@@ -145,6 +144,8 @@ def describe_outcome(
         if summary.omega is None
         else f": omega = {summary.omega:.6g}, gamma = {summary.gamma:.6g}"
     )
+    if summary.gamma_fitted_from is not None:
+        mode += f", fitted to the amplitude from t = {summary.gamma_fitted_from:g}"
     outcome = {
         Status.CONVERGED: f"Converged {at}{mode}.",
         Status.STABLE: f"Stable, the mode had died out {at}{mode}.",

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from time import perf_counter
 
 from gyroweave.case import Case
 from gyroweave.errors import RunError
+from gyroweave.model.arrays import Complex
+from gyroweave.model.gyroaverage import PHI
 from gyroweave.parallel.team import describe_error
 from gyroweave.solver import ending
 from gyroweave.solver.continuation import Continuation
 from gyroweave.solver.ending import Deadline, Limits
 from gyroweave.solver.frequency import NEGLIGIBLE
+from gyroweave.solver.growth import SETTLED, Amplitudes, Fit
 from gyroweave.solver.meter import Meter
 from gyroweave.solver.records import Stopwatch, make_record
 from gyroweave.solver.saturation import Saturation
@@ -95,6 +98,10 @@ class Launch:
         began = perf_counter()
         self._notes = donor.give(simulation) if donor else self._load()
         self._load_seconds = perf_counter() - began
+        earlier = start.course.scalars.get("amplitudes") if same_physics else None
+        self._amplitudes = Amplitudes(**earlier or {})
+        if case.grid.n_toroidal == 1 and not earlier:
+            self._amplitudes.add(simulation.time, simulation.fields[PHI])
         # The other run may go away, and version 2 depends on files that we are about to replace.
         old_format = start.checkpoint is not None and start.checkpoint.state.version == 2
         self._saves_first = donor is not None or old_format
@@ -225,6 +232,7 @@ class Launch:
         self._observer.stepped()
         while simulation.history.rescalings:
             exponents = simulation.history.rescalings.pop()
+            self._amplitudes.divided(sum(exponents.values()))
             powers = ", ".join(f"n={n} by 2^{exponent}" for n, exponent in exponents.items())
             self._note(f"at t={simulation.time:g} the solution was divided: {powers}")
 
@@ -249,6 +257,10 @@ class Launch:
             record = make_record(simulation, seconds)
             self._series.append(record)
         self._record_time = record.time
+        if self._case.grid.n_toroidal == 1:
+            self._amplitudes.add(record.time, record.fields[PHI])
+            fit = self._fit(record.frequency_spread[0], record.fields[PHI])
+            record = replace(record, fitted_growth=fit.gamma if fit else None)
         self._observer.recorded(record)
         if self._case.grid.n_toroidal == 1:
             out_of_sight = abs(record.frequency[0]) <= NEGLIGIBLE
@@ -258,6 +270,11 @@ class Launch:
                 return Status.CONVERGED
         met = self._saturation.worth_a_look and self._meets_target()
         return Status.CONVERGED if met else Status.RUNNING
+
+    def _fit(self, spread: float, phi: Complex) -> Fit | None:
+        """None if the frequency has settled, and so tells the growth rate better."""
+        settled = spread < max(SETTLED, self._case["FREQ_TOL"])
+        return None if settled else self._amplitudes.fit(self._simulation.time, phi)
 
     def _save(self, status: Status) -> None:
         simulation, began = self._simulation, perf_counter()
@@ -277,7 +294,7 @@ class Launch:
                 step=simulation.steps,
                 end_time=None if complete else self._end_time,
                 outcome=status if complete else None,
-                scalars=continuation.scalars,
+                scalars=continuation.scalars | {"amplitudes": asdict(self._amplitudes)},
             )
             self._series.sync()
             write_checkpoint(
@@ -322,8 +339,11 @@ class Launch:
         if (steps or resumed) and error is None and self._case.grid.n_toroidal == 1:
             # CGYRO's threshold would report a decayed mode as having no frequency.
             negligible = 0.0 if status is Status.STABLE else NEGLIGIBLE
-            (frequency,) = simulation.frequency(negligible).value
-            summary = replace(summary, omega=float(frequency.real), gamma=float(frequency.imag))
+            frequency = simulation.frequency(negligible)
+            (value,), (spread,) = frequency.value, frequency.spread
+            summary = replace(summary, omega=float(value.real), gamma=float(value.imag))
+            if fit := self._fit(spread, simulation.fields[PHI]):
+                summary = replace(summary, gamma=fit.gamma, gamma_fitted_from=fit.start)
         return summary
 
     def _with_averages(self, summary: Summary) -> Summary:

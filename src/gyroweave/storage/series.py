@@ -60,6 +60,7 @@ class Record:
     distribution: Complex | None  # H: (θ, velocity, p)
     seconds: dict[str, float]  # by phase, since the record before
     step_proposal: float | None = None  # the next substep; DELTA_T if there are none
+    fitted_growth: float | None = None  # of a single mode whose frequency has not settled
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Summary:
     threads: int
     omega: float | None = None
     gamma: float | None = None
+    gamma_fitted_from: float | None = None  # a time, if gamma is fitted to the amplitude since then
     error: str | None = None
     setup_seconds: float = 0.0
     seconds_per_step: float | None = None

@@ -12,11 +12,13 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from gyroweave.analysis.quantities import FIELDS, SYMBOLS
+from gyroweave.analysis.saved_modes import NOT_RESOLVED
 from gyroweave.model.arrays import Complex, Real
 from gyroweave.pages.figures import COLOURS
 
 TIME_LABEL = "t, a/cₛ"
 _MOST_LINES = 8
+_MARK: dict[str, Any] = {"color": "#b3261e", "weight": "bold", "ha": "right", "va": "top"}
 
 
 def eigenfunctions_size(rows: int) -> tuple[float, float]:
@@ -32,6 +34,9 @@ def draw_modes(figure: Figure, modes: Sequence[Mapping[str, Any]]) -> None:
         fields = {n: np.array(stored[n]["real"]) + 1j * np.array(stored[n]["imag"]) for n in names}
         _draw_row(row, np.array(stored["angle"]), fields)
         row[0].set_title(f"φ of mode {number}: ω = {mode['omega']:.3g}, γ = {mode['gamma']:.3g}")
+        if not mode.get("resolved", True):
+            mark = NOT_RESOLVED if mode["converged"] else "not converged"
+            row[0].text(0.98, 0.94, mark, transform=row[0].transAxes, **_MARK)
     _finish(rows)
 
 

@@ -10,7 +10,8 @@ from typing import Unpack
 import xarray as xr
 
 from gyroweave.analysis.scans import resolution
-from gyroweave.analysis.scans.axes import Axes, check_axes, points, winding_order
+from gyroweave.analysis.scans.axes import Axes, branch_tree, check_axes, points, winding_order
+from gyroweave.analysis.scans.inert import require_effect
 from gyroweave.analysis.scans.point import Method, Options
 from gyroweave.analysis.scans.study import Study
 from gyroweave.analysis.scans.table import Table
@@ -32,7 +33,9 @@ def scan(
 
     `axes` is such as {"KY": [0.1, 0.2]}. With `out`, the results are kept in that folder, and a
     later call computes only what is missing there. `linear` asks for the modes of a nonlinear case.
-    The other options are count, tolerance, target_error, precision, backend and threads.
+    `follow=K` gives the branch of the K-th fastest mode of the first point, in place of the fastest
+    mode of each. The other options are count, tolerance, parity, stable_below, target_error,
+    precision, backend and threads.
     """
     checked = check_axes(axes)
     with _study(case, out, jobs, linear, method) as study:
@@ -61,7 +64,11 @@ def check_resolution(
 
 
 def scan_table(study: Study, axes: Axes) -> Table:
-    results = study.compute(points(axes), winding_order(axes))
+    keys = points(axes)
+    valid = [case for case in study.cases(keys) if isinstance(case, Case)]
+    require_effect(list(keys[0]), valid, nonlinear=study.method.nonlinear)
+    parents = None if study.method.follow is None else branch_tree(axes)
+    results = study.compute(keys, list(parents or winding_order(axes)), parents)
     return Table(axes, results, study.method.nonlinear, dict(study.case))
 
 

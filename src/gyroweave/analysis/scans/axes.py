@@ -54,6 +54,18 @@ def winding_order(axes: Axes) -> list[int]:
     return order
 
 
+def branch_tree(axes: Axes) -> dict[int, int | None]:
+    """For each point, its neighbour on the way to the first point. Nearer points come earlier."""
+    parents: dict[int, int | None] = {0: None}
+    for values in axes.values():
+        rising, size = np.argsort(values).tolist(), len(values)
+        start = rising.index(0)
+        steps = [*itertools.pairwise(rising[start:]), *itertools.pairwise(rising[start::-1])]
+        line = {point * size: parent and parent * size for point, parent in parents.items()}
+        parents = line | {first + to: first + at for first in line for at, to in steps}
+    return parents
+
+
 def _keys(name: str) -> list[Key]:
     return [syntax.find_key(part.strip()) for part in name.split(",")]
 

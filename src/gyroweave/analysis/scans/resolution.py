@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from gyroweave.analysis.scans.axes import Keys
@@ -10,6 +10,7 @@ from gyroweave.analysis.scans.point import FAILED, PENDING, Result
 from gyroweave.analysis.scans.study import Study
 from gyroweave.case import Case
 from gyroweave.errors import InputError, RunError
+from gyroweave.solver.eigenmodes.ladder import left_out
 
 LINEAR_LIMIT, NONLINEAR_LIMIT = 0.02, 0.1
 FACTOR = 1.5
@@ -50,6 +51,12 @@ class Resolution:
 
 def check(study: Study, limit: float | None, only: Sequence[str] = ()) -> Resolution:
     nonlinear = study.method.nonlinear
+    if study.method.follow is not None:
+        raise InputError("the resolution check compares the fastest modes, and follows no branch")
+    # The grid to judge is the one that a run would use, and not one that a search chooses.
+    study = replace(
+        study, case=study.case.replace(**{n: study.case[n] for n in left_out(study.case)})
+    )
     limit = (NONLINEAR_LIMIT if nonlinear else LINEAR_LIMIT) if limit is None else limit
     if not 0 < limit < 1:
         raise InputError("the limit is a relative change, above 0 and below 1, such as 0.02")

@@ -1,27 +1,28 @@
 """Computes a list of cases over processes or ranks, and skips those that are done."""
 
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import socket
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from gyroweave.analysis.saved_modes import flaw_notes
 from gyroweave.analysis.scans.axes import Keys
-from gyroweave.analysis.scans.point import FAILED, PENDING, SEEDS_FILE, Method, Result, Task
+from gyroweave.analysis.scans.lengthening import adopt_shorter_runs
+from gyroweave.analysis.scans.point import PENDING, Method, Result, Task, failure
+from gyroweave.analysis.scans.queue import Parents, Queue
 from gyroweave.analysis.scans.worker import Worker
 from gyroweave.backends import backend_class
 from gyroweave.backends.default import for_eigenmodes
 from gyroweave.case import Case
+from gyroweave.case.omissions import omitted_physics
 from gyroweave.errors import InputError
 from gyroweave.fabric import mpi
 from gyroweave.model import Model
 from gyroweave.solver import resources
-from gyroweave.solver.eigenmodes import search
+from gyroweave.solver.eigenmodes.ladder import Ladder
 from gyroweave.solver.eigenmodes.step import single_harmonic
 from gyroweave.solver.ending import Limits
 from gyroweave.storage.files import describe_failure, exclusive_use
@@ -37,15 +38,9 @@ def _never() -> bool:
     return False
 
 
-def _discard_seeds(tasks: Iterable[Task]) -> None:
-    for task in tasks:
-        with suppress(OSError):
-            (task.folder / SEEDS_FILE).unlink()
-
-
-def _bare_notices(case: Case) -> list[str]:
+def _without_place(case: Case, notices: list[str]) -> list[str]:
     """Without the file and the line."""
-    return [notice.removeprefix(case.source).partition(": ")[2] for notice in case.notices]
+    return [notice.removeprefix(case.source).partition(": ")[2] for notice in notices]
 
 
 @dataclass(frozen=True)
@@ -66,11 +61,18 @@ class Study:
             raise InputError(f"the number of jobs must be from 1 to {MOST_JOBS}")
         if method.precision not in ("double", "single"):
             raise InputError(f"there is no precision {method.precision!r}; choose double or single")
-        search.check_request(method.count, method.tolerance)
+        method.request()  # refuses what no search could do
         resources.choose_threads(self.case.grid, method.threads)
         backend_class(method.backend)
+        if method.follow is not None and method.count != 1:
+            raise InputError("--follow gives one branch, so it does not go with --count")
         if method.nonlinear:
             Limits(None, None, method.target_error).check(self.case)
+            if method.follow or method.parity or method.stable_below:
+                raise InputError(
+                    "--follow, --parity and --stable-below are for modes; add --linear to find "
+                    "those of a nonlinear case"
+                )
         elif method.target_error is not None or method.precision != "double":
             raise InputError("--target-error and --precision are for the runs of a nonlinear case")
         else:
@@ -80,61 +82,78 @@ class Study:
     def leads(self) -> bool:
         return self.communicator is None or self.communicator.rank == 0
 
-    def compute(self, points: Sequence[Keys], order: Sequence[int] | None = None) -> list[Result]:
-        """A result for each point. In `order`, each starts from the one before it."""
-        chain = range(len(points)) if order is None else order
-        results = [Result()] * len(points)
-        tasks: dict[int, Task] = {}
-        for number in chain:
+    def cases(self, points: Sequence[Keys]) -> list[Case | InputError]:
+        """The case at each point, or why there is none."""
+        cases: list[Case | InputError] = []
+        for keys in points:
             try:
-                case = self.case.replace(**points[number])
+                cases.append(self.case.replace(**keys))
             except InputError as error:
-                results[number] = Result(FAILED, str(error))
-            else:
-                folder = self.folder / "points" / self.method.folder_name(case)
-                tasks[number] = Task(case, self.method, folder)
-        if not tasks:
-            raise InputError(f"no point is valid. At the first:\n{results[0].message}")
+                cases.append(error)
+        if all(isinstance(case, InputError) for case in cases):
+            raise InputError(f"no point is valid. At the first:\n{cases[0]}")
+        return cases
 
-        with self._reserved():
+    def compute(
+        self,
+        points: Sequence[Keys],
+        order: Sequence[int] | None = None,
+        parents: Parents | None = None,
+    ) -> list[Result]:
+        """A result for each point. In `order`, a run starts from the one before it.
+
+        With `parents`, which come first in that order, each point follows the mode of its parent.
+        """
+        cases, tasks, names = self.cases(points), dict[int, Task](), dict[int | None, str]()
+        for number in range(len(points)) if order is None else order:
+            parent = parents[number] if parents else None
+            names[number] = names.get(parent, "")
+            if isinstance(case := cases[number], Case):
+                names[number] = self.method.folder_name(case, names[number])
+                folder = self.folder / "points" / names[number]
+                tasks[number] = Task(case, self.method, folder, on_branch=parent is not None)
+        results = [Result() if isinstance(c, Case) else failure(str(c)) for c in cases]
+
+        with self._reserved([*tasks.values()]):
             # One rank decides, or a quick one's first result would change the others' shares.
             done = {n: Result.read(task.folder) for n, task in tasks.items()} if self.leads else {}
             done = self.communicator.bcast(done) if self.communicator else done
             results = [done.get(number) or result for number, result in enumerate(results)]
-            queue = _Queue(tasks, results, warm=order is not None)
+            queue = Queue(tasks, results, warm=order is not None, parents=parents)
             self._work(queue, points)
             if self.communicator:
                 mpi.barrier(self.communicator)
                 for computed in self.communicator.allgather(queue.computed):
                     for number, result in computed.items():
                         results[number] = result
-            if self.leads and all(result.status != PENDING for result in results):
-                _discard_seeds(tasks.values())
         for number, task in tasks.items():
-            results[number] = self._with_notices(results[number], task.case, points[number])
+            results[number] = results[number].noting(*self._notes(task.case, results[number]))
         return results
 
-    def _with_notices(self, result: Result, case: Case, keys: Keys) -> Result:
-        """Those that the point's own keys bring, such as that one of them has no effect."""
-        known = _bare_notices(self.case)
-        own = [n for n in _bare_notices(case) if n not in known or n.partition("=")[0] in keys]
-        return replace(result, message="; ".join(filter(None, [result.message, *own])))
+    def _notes(self, case: Case, result: Result) -> Iterator[str]:
+        """Of the case's own notices, only those that the point's keys bring."""
+        yield from flaw_notes(result.modes)
+        known = _without_place(self.case, self.case.notices)
+        yield from (notice for notice in _without_place(case, case.notices) if notice not in known)
+        yield from _without_place(case, omitted_physics(case))
 
     @contextmanager
-    def _reserved(self) -> Iterator[None]:
+    def _reserved(self, tasks: list[Task]) -> Iterator[None]:
         with ExitStack() as stack:
             problem = None
             try:
                 if self.leads:
                     (self.folder / "points").mkdir(parents=True, exist_ok=True)
                     stack.enter_context(exclusive_use(self.folder))
+                    if self.method.nonlinear:
+                        adopt_shorter_runs(self.folder / "points", tasks)
             except (OSError, InputError) as error:
                 problem = describe_failure(error, self.folder)
             if problem := self.communicator.bcast(problem) if self.communicator else problem:
                 raise InputError(problem)
             yield
 
-    def _work(self, queue: "_Queue", points: Sequence[Keys]) -> None:
+    def _work(self, queue: Queue, points: Sequence[Keys]) -> None:
         def serve(job: int, compute: Callable[[Task], Result]) -> None:
             while not self.should_stop() and (taken := queue.take(job)):
                 number, task = taken
@@ -146,13 +165,21 @@ class Study:
                 if result.status == PENDING:
                     return
 
-        method = self.method
-        if self.communicator:
-            queue.share(self.communicator.size, only=self.communicator.rank)
+        method, on_branch = self.method, self.method.follow is not None  # it has only one way on
+        if ranks := self.communicator:
+            queue.share(1 if on_branch else ranks.size, only=ranks.rank)
             method, jobs = replace(method, threads=method.threads or 1), 1
+            sharing = (
+                1
+                if on_branch
+                else ranks.allgather(socket.gethostname()).count(socket.gethostname())
+            )
         else:
-            jobs = min(self.jobs or self._room_for_jobs(queue), max(1, len(queue.waiting)))
+            most = 1 if on_branch else self.jobs or self._room_for_jobs(queue)
+            sharing = jobs = min(most, max(1, len(queue.waiting)))
             queue.share(jobs)
+        if sharing > 1:
+            method = replace(method, memory=resources.memory_available() // sharing)
         if jobs == 1:
             serve(0, lambda task: task(self.should_stop))
             return
@@ -160,7 +187,7 @@ class Study:
         self._in_processes(jobs, queue, serve)
 
     def _in_processes(
-        self, jobs: int, queue: "_Queue", serve: Callable[[int, Callable[[Task], Result]], None]
+        self, jobs: int, queue: Queue, serve: Callable[[int, Callable[[Task], Result]], None]
     ) -> None:
         workers = [Worker() for _ in range(jobs)]
         with ExitStack() as stack, ThreadPoolExecutor(jobs) as pool:
@@ -177,7 +204,7 @@ class Study:
         for future in running:
             future.result()
 
-    def _room_for_jobs(self, queue: "_Queue") -> int:
+    def _room_for_jobs(self, queue: Queue) -> int:
         cases = [queue.tasks[number].case for number in queue.waiting]
         method = self.method
         backend = method.backend if method.nonlinear else for_eigenmodes(method.backend)
@@ -188,46 +215,7 @@ class Study:
             if method.nonlinear:
                 needed = sum(resources.memory_needed(Model(largest), method.backend, 1).values())
             else:
-                needed = search.memory_needed(
-                    single_harmonic(largest), method.count, method.backend
-                )
+                request = method.request()
+                needed = request.memory_wanted(Ladder(single_harmonic(largest), request).lowest())
         by_cores = mpi.usable_cores() // (method.threads or 1)
         return max(1, min(by_cores, resources.memory_available() // needed))
-
-
-class _Queue:
-    """Each job has a stretch of the chain. One that runs out takes half of the longest."""
-
-    def __init__(self, tasks: dict[int, Task], results: list[Result], *, warm: bool) -> None:
-        self.tasks, self.results, self._warm = tasks, results, warm
-        self.waiting = [number for number in tasks if results[number].status == PENDING]
-        self.computed: dict[int, Result] = {}
-        self.lock = threading.Lock()
-        self._chain = list(tasks)
-        self._stretches: list[deque[int]] = []
-
-    def share(self, jobs: int, only: int | None = None) -> None:
-        parts = np.array_split(np.array(self.waiting, dtype=int), jobs)
-        with self.lock:
-            kept = parts if only is None else parts[only : only + 1]
-            self._stretches = [deque(part.tolist()) for part in kept]
-
-    def take(self, job: int) -> tuple[int, Task] | None:
-        with self.lock:
-            if not any(self._stretches):
-                return None
-            own, longest = self._stretches[job], max(self._stretches, key=len)
-            if not own:
-                own.extendleft(longest.pop() for _ in range((len(longest) + 1) // 2))
-            number = own.popleft()
-            return number, replace(self.tasks[number], neighbour=self._neighbour(number))
-
-    def _neighbour(self, number: int) -> Path | None:
-        """The nearest point in the chain that has an answer."""
-        place = self._chain.index(number)
-        answered = [
-            (abs(other_place - place), other)
-            for other_place, other in enumerate(self._chain)
-            if self.results[other].status not in (PENDING, FAILED)
-        ]
-        return self.tasks[min(answered)[1]].folder if answered and self._warm else None

@@ -4,8 +4,9 @@ import csv
 import io
 import json
 import math
+import re
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,10 @@ from gyroweave.files import save_whole
 TABLE_FILE = "scan.json"
 _CHANNELS = dict(zip(("particles", "energy", "momentum"), FLUXES, strict=False))
 _RATES = ("omega", "gamma", "residual")
+_ERRORS = ("omega_error", "gamma_error")
 _WORDS = ("direction", "parity")
+_BLANKS = dict.fromkeys(_WORDS, np.array("", object)) | {"resolved": False}
+_NUMBER = re.compile(r"(?<![\w.])-?\d[\d.]*(e[+-]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Table:
         rows = []
         for keys, result in zip(points(self.axes), self.results, strict=True):
             modes = [{k: v for k, v in m.items() if k != "eigenfunction"} for m in result.modes]
-            leader = {name: modes[0][name] for name in _RATES} if modes else {}
+            leader = {name: modes[0].get(name) for name in (*_RATES, "resolved")} if modes else {}
             rows.append({"keys": keys, **vars(result), **leader, "modes": modes})
         return {"axes": self.axes, "nonlinear": self.nonlinear, "points": rows}
 
@@ -45,8 +49,7 @@ class Table:
         stored = read_stored(folder / TABLE_FILE)
         if stored is None:
             return None
-        names = list(asdict(Result()))
-        results = [Result(**{name: row[name] for name in names}) for row in stored["points"]]
+        results = [*map(Result.of, stored["points"])]
         return cls(stored["axes"], results, stored["nonlinear"], stored["input"])
 
     def _labelled(self) -> Iterator[tuple[list[float], Result]]:
@@ -59,32 +62,46 @@ class Table:
         answers = (
             ["energy flux", "averaged over"] if self.nonlinear else MODE_COLUMNS[1 - several :]
         )
-        rows = [[*self.axes, "status", *answers]]
+        chosen = [*dict.fromkeys(name for result in self.results for name in result.chosen)]
+        rows = [[*self.axes, "status", *answers, *chosen]]
         for values, result in self._labelled():
             found = [mode_row(n, mode)[1 - several :] for n, mode in enumerate(result.modes, 1)]
             if fluxes := result.fluxes:
                 flux = with_error(**fluxes["total_energy"])
                 found = [[flux, f"t = {fluxes['start']:g} to {fluxes['end']:g}"]]
             labels = [*(f"{value:.6g}" for value in values), result.status]
-            rows += [labels + answer for answer in found or [[""] * len(answers)]]
+            grid = [f"{result.grid[name]:g}" if result.grid else "" for name in chosen]
+            rows += [labels + answer + grid for answer in found or [[""] * len(answers)]]
         return rows
 
     def messages(self) -> list[str]:
-        """Each once, after the points that it is about unless that is all of them."""
-        places: dict[str, list[str]] = {}
+        """Each note once, after the points that it is about unless that is all of them.
+
+        Notes that differ only in their figures count as one, which has those of its first point.
+        """
+        kinds: dict[str, dict[str, str]] = {}
         for keys, result in zip(points(self.axes), self.results, strict=True):
-            if result.message:
-                places.setdefault(result.message, []).append(describe_keys(keys))
-        return [
-            message if len(at) == len(self.results) > 1 else f"at {_few(at)}: {message}"
-            for message, at in places.items()
-        ]
+            for note in result.notes:
+                kinds.setdefault(_NUMBER.sub("", note), {}).setdefault(describe_keys(keys), note)
+        messages = []
+        for notes in kinds.values():
+            (place, note), *others = notes.items()
+            if any(other != note for _, other in others):
+                messages.append(
+                    f"at {place}, and likewise at {_few([at for at, _ in others])}: {note}"
+                )
+            elif len(notes) == len(self.results) > 1:
+                messages.append(note)
+            else:
+                messages.append(f"at {_few([*notes])}: {note}")
+        return messages
 
     def _answers(self, result: Result) -> Iterator[dict[str, Any]]:
         """Lists have an entry for each species."""
         for mode in result.modes:
             weights = {name: mode["weights"][channel] for channel, name in _CHANNELS.items()}
-            yield {name: mode[name] for name in (*_RATES, *_WORDS)} | weights
+            quality = {name: mode[name] for name in (*_ERRORS, "resolved") if name in mode}
+            yield {name: mode[name] for name in (*_RATES, *_WORDS)} | weights | quality
         if fluxes := result.fluxes:
             total = fluxes["total_energy"]
             row = {"total_energy_flux": total["mean"], "total_energy_flux_error": total["error"]}
@@ -102,7 +119,7 @@ class Table:
                 for name, value in answer.items():
                     each = enumerate(value, 1) if isinstance(value, list) else None
                     row |= {f"{name}_{i}": v for i, v in each} if each else {name: value}
-                rows.append((row, result))
+                rows.append((row | _of_search(result), result))
         columns = [*dict.fromkeys(name for row, _ in rows for name in row)]
         buffer = io.StringIO()
         writer = csv.writer(buffer, lineterminator="\n")
@@ -128,14 +145,18 @@ class Table:
                 for name, value in answer.items():
                     species = [max(map(len, lists))] if isinstance(value, list) else []
                     if name not in arrays:
-                        blank: Any = np.array("", object) if name in _WORDS else math.nan
+                        blank: Any = _BLANKS.get(name, math.nan)
                         arrays[name] = np.full((len(answers), depth, *species), blank)
                     arrays[name][(point, rank, *(slice(len(value)) for _ in species))] = value
         data = xr.Dataset(coords=self.axes, attrs=self.input)
         for name, values in arrays.items():
             dimensions = [*sizes, "mode", "species"][: len(sizes) + values.ndim - 1]
             shaped = values.reshape(*sizes.values(), *values.shape[1:])
-            data[name] = (dimensions, shaped, {} if name in _WORDS else self._attributes(name))
+            data[name] = (dimensions, shaped, {} if name in _BLANKS else self._attributes(name))
+        searches = [*map(_of_search, self.results)]
+        for name in dict.fromkeys(name for each in searches for name in each):
+            figures = np.array([each.get(name) for each in searches], float)
+            data[name] = (list(sizes), figures.reshape(*sizes.values()))
         for name in ("status", "message", "folder", "time_step"):
             column = [getattr(result, name) for result in self.results]
             kind = float if name == "time_step" else object
@@ -145,6 +166,8 @@ class Table:
         return data.squeeze("mode", drop=True) if depth == 1 and "mode" in data.dims else data
 
     def _attributes(self, name: str) -> dict[str, str]:
+        if name in _ERRORS:
+            return attributes(name)
         known = attributes(
             name.removeprefix("total_").removesuffix("_error"), linear=not self.nonlinear
         )
@@ -169,6 +192,12 @@ class Table:
             ).encode(),
         }
         return [save_whole(folder / name, content) for name, content in files.items()]
+
+
+def _of_search(result: Result) -> dict[str, float | None]:
+    """The grid keys are in lower case, since a key in capitals is an axis."""
+    grid = {name.lower(): value for name, value in result.grid.items()}
+    return {"growth_bound": result.growth_bound, **grid} if grid else {}
 
 
 def describe_keys(keys: dict[str, float]) -> str:

@@ -12,7 +12,7 @@ import sys
 import warnings
 from contextlib import suppress
 
-from gyroweave.analysis.scans.point import FAILED, Result, Task
+from gyroweave.analysis.scans.point import Result, Task, failure
 from gyroweave.solver.signals import stop_signals
 
 
@@ -47,7 +47,7 @@ class Worker:
             code = process.returncode
             cause = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
             hint = ", as when the memory runs out" if code == -signal.SIGKILL else ""
-            return Result(FAILED, f"its process {cause}{hint}")
+            return failure(f"its process {cause}{hint}")
         return result
 
     def stop(self) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gyroweave.cli.answers.options import Count, Tolerance, leave_to_first_rank
+from gyroweave.cli.answers.options import Count, Parity, StableBelow, Tolerance, leave_to_first_rank
 from gyroweave.cli.console import notice, print_json, print_table, say
 from gyroweave.cli.options import AsJson, BackendName, Folder, Threads
 from gyroweave.errors import InputError, RunError
@@ -20,20 +20,17 @@ if TYPE_CHECKING:
     from gyroweave.solver.eigenmodes import Spectrum
 
 _PICTURES = (".png", ".svg", ".pdf")
-_VERDICTS = {
-    "unstable": "Unstable. Rates are in c_s/a.",
-    "stable": "Stable: no mode grows. These are the least damped that were found, in c_s/a.",
-    "unconverged": "Not converged, so these are estimates. Raise --max-iterations or --tolerance.",
-}
 
 
 def modes(
     folder: Folder = Path(),
     count: Count = 1,
     tolerance: Tolerance = None,
+    parity: Parity = None,
+    stable_below: StableBelow = None,
     max_iterations: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Give up after this many. By default 400 + 200K."),
+        typer.Option(metavar="N", help="Give up a search after this many iterations."),
     ] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the modes, as PNG, SVG or PDF.")
@@ -44,30 +41,34 @@ def modes(
 ) -> None:
     """Find the fastest-growing linear modes, and keep them in modes.json."""
     leave_to_first_rank()
-    from gyroweave.analysis.saved_modes import save_modes
+    from gyroweave.analysis.saved_modes import flaw_notes, save_modes
     from gyroweave.case import Case
-    from gyroweave.solver.eigenmodes import search
+    from gyroweave.case.omissions import omitted_physics
+    from gyroweave.solver.eigenmodes import api, request
 
     if plot and plot.suffix.lower() not in _PICTURES:
         raise InputError(f"--plot: {plot} must end in {', '.join(_PICTURES)}")
     require_writable(plot)
     case = Case.read(folder)
-    for message in case.notices:
+    for message in (*case.notices, *omitted_physics(case)):
         notice(message)
-    with _progress(count) as watch:
-        spectrum = search.modes(
+    with _progress() as watch:
+        spectrum = api.modes(
             case,
             count,
-            tolerance=search.TOLERANCE if tolerance is None else tolerance,
+            tolerance=request.TOLERANCE if tolerance is None else tolerance,
+            parity=parity,
+            stable_below=stable_below,
             max_iterations=max_iterations,
             backend=backend,
             threads=threads,
             watch=watch,
         )
-    for message in spectrum.notices:
+    summary = spectrum.summary()
+    for message in (*spectrum.notices, *flaw_notes(summary["modes"])):
         notice(message)
     if as_json:
-        print_json(spectrum.summary())
+        print_json(summary)
     else:
         _show(spectrum)
     try:
@@ -81,23 +82,23 @@ def modes(
 
 
 @contextmanager
-def _progress(count: int) -> Iterator[Callable[[int, float], None] | None]:
+def _progress() -> Iterator[Callable[[str], None]]:
     if not sys.stderr.isatty():
-        yield None
+        yield lambda _progress: None
         return
     from rich.console import Console
 
     with Console(stderr=True).status("Setting up") as status:
-        yield lambda done, residual: status.update(
-            f"Mode {min(done + 1, count)} of {count}: residual {residual:.0e}"
-        )
+        yield status.update
 
 
 def _show(spectrum: Spectrum) -> None:
-    from gyroweave.analysis.saved_modes import MODE_COLUMNS, mode_row
+    from gyroweave.analysis.saved_modes import MODE_COLUMNS, grid_sentence, mode_row, verdict
     from gyroweave.solver.eigenmodes.mode import CHANNELS
 
-    say(_VERDICTS[spectrum.status])
+    summary = spectrum.summary()
+    say(verdict(summary))
+    say(grid_sentence(summary))
     say()
     print_table([MODE_COLUMNS, *(mode_row(n, m.summary()) for n, m in enumerate(spectrum, 1))])
     say()

@@ -15,6 +15,22 @@ Tolerance = Annotated[
         help="The relative residual at which a mode has converged. By default 1e-4.",
     ),
 ]
+Parity = Annotated[
+    str | None,
+    typer.Option(
+        "--parity",
+        metavar="KIND",
+        help="Only modes that are ballooning (phi is even) or tearing (phi is odd).",
+    ),
+]
+StableBelow = Annotated[
+    float | None,
+    typer.Option(
+        "--stable-below",
+        metavar="RATE",
+        help="Stable means that nothing grows faster. By default 0.005, or 0.001 KY if larger.",
+    ),
+]
 
 
 def leave_to_first_rank() -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from gyroweave.cli.answers.options import Count, Tolerance
+from gyroweave.cli.answers.options import Count, Parity, StableBelow, Tolerance
 from gyroweave.cli.console import notice, print_json, print_table, say
 from gyroweave.cli.options import AsJson, BackendName, Folder, Precision
 from gyroweave.cli.run import STOPPED_EARLY, StopRequests
@@ -65,6 +65,15 @@ def scan(
     ],
     count: Count = 1,
     tolerance: Tolerance = None,
+    parity: Parity = None,
+    stable_below: StableBelow = None,
+    follow: Annotated[
+        int | None,
+        typer.Option(
+            metavar="K",
+            help="Follow the branch of the K-th fastest mode at the first values given.",
+        ),
+    ] = None,
     linear: Linear = False,
     target_error: TargetError = None,
     out: Out = None,
@@ -81,10 +90,11 @@ def scan(
     names_folder = "=" not in arguments[0] or os.path.isdir(arguments[0])  # noqa: PTH112
     folder = Path(arguments[0] if names_folder else ".")
     method = {"count": count, "tolerance": tolerance, "target_error": target_error}
+    choice = {"parity": parity, "stable_below": stable_below, "follow": follow}
     machine = {"backend": backend, "threads": threads, "precision": precision}
     table, study = _on_all_ranks(
         lambda study: scan_table(study, parse_axes(arguments[names_folder:])),
-        *(folder, out, "scan", jobs, linear, method | machine),
+        *(folder, out, "scan", jobs, linear, method | choice | machine),
     )
     files = table.save(study.folder)
     statuses = {result.status for result in table.results}
@@ -97,7 +107,8 @@ def scan(
         notice(message)
     if "pending" in statuses:
         notice(_RESUME)
-    raise typer.Exit(STOPPED_EARLY if "pending" in statuses else int("failed" in statuses))
+    unsound = bool(statuses & {"failed", "unconverged"})
+    raise typer.Exit(STOPPED_EARLY if "pending" in statuses else int(unsound))
 
 
 def resolution(
@@ -112,6 +123,7 @@ def resolution(
     only: Annotated[
         str, typer.Option(metavar="KEY,KEY", help="Refine only these, such as N_THETA,N_XI.")
     ] = "",
+    parity: Parity = None,
     linear: Linear = False,
     target_error: TargetError = None,
     out: Out = None,
@@ -127,7 +139,14 @@ def resolution(
     machine = {"backend": backend, "threads": threads, "precision": precision}
     found, study = _on_all_ranks(
         lambda study: check(study, limit, [name for name in only.split(",") if name]),
-        *(folder, out, "resolution", jobs, linear, machine | {"target_error": target_error}),
+        *(
+            folder,
+            out,
+            "resolution",
+            jobs,
+            linear,
+            machine | {"target_error": target_error, "parity": parity},
+        ),
     )
     if as_json:
         print_json(found.summary())

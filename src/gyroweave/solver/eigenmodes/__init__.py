@@ -1,6 +1,6 @@
-"""The leading eigenmodes of the solver's own step, without following them in time."""
+"""The leading eigenmodes of the solver's own step, and the evidence that none is missing."""
 
+from gyroweave.solver.eigenmodes.api import modes
 from gyroweave.solver.eigenmodes.mode import Mode, Spectrum
-from gyroweave.solver.eigenmodes.search import modes
 
 __all__ = ["Mode", "Spectrum", "modes"]

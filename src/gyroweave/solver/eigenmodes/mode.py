@@ -1,16 +1,22 @@
 """What the search for eigenmodes returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, overload
 
 from gyroweave.case import Case
 from gyroweave.model.arrays import Complex, Real
+from gyroweave.solver.eigenmodes.seed import Seed
 
-Stability = Literal["unstable", "stable", "unconverged"]
+Stability = Literal["unstable", "stable", "damped", "unconverged"]
+GRID_KEYS = ("N_RADIAL", "N_THETA", "N_XI", "N_ENERGY", "E_MAX")
 FIELDS = ("phi", "a_parallel", "b_parallel")
 CHANNELS = ("particles", "energy", "momentum")
 _DEFINITE_PARITY = 0.9
+
+
+def describe_grid(grid: Mapping[str, float], names: Sequence[str] = GRID_KEYS) -> str:
+    return " ".join(f"{name}={grid[name]:g}" for name in names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +33,18 @@ class Mode:
     eigenfunction: Complex = field(repr=False)  # (field, angle), with φ = 1 at its peak
     weights: Real = field(repr=False)  # quasilinear: (field, channel, species)
     state: Complex = field(repr=False)  # h, with the axes (θ, velocity, n, p)
+    flaws: dict[str, str]  # for each grid key that is too small for this mode, what shows that
+    # Estimates of the errors from the grid keys that were chosen.
+    omega_error: float | None = None
+    gamma_error: float | None = None
+
+    @property
+    def eigenvalue(self) -> complex:
+        return complex(self.omega, self.gamma)
+
+    @property
+    def resolved(self) -> bool:
+        return self.converged and not self.flaws
 
     @property
     def parity(self) -> Literal["ballooning", "tearing", "mixed"]:
@@ -37,12 +55,13 @@ class Mode:
     def summary(self) -> dict[str, Any]:
         """All but the state, for JSON. The weights are summed over the fields."""
         names = ("omega", "gamma", "residual", "converged", "direction", "parity", "evenness")
+        quality = ("resolved", "flaws", "omega_error", "gamma_error")
         weights = dict(zip(CHANNELS, self.weights.sum(axis=0).tolist(), strict=True))
         eigenfunction = {"angle": self.angle.tolist()} | {
             name: {"real": values.real.tolist(), "imag": values.imag.tolist()}
             for name, values in zip(FIELDS, self.eigenfunction, strict=False)
         }
-        scalars = {name: getattr(self, name) for name in names}
+        scalars = {name: getattr(self, name) for name in (*names, *quality)}
         return scalars | {"weights": weights, "eigenfunction": eigenfunction}
 
 
@@ -56,8 +75,11 @@ class Spectrum(Sequence[Mode]):
     steps: int  # all that were taken
     notices: tuple[str, ...]
     case: Case = field(repr=False)  # as it was given
-    # The best few states, as (velocity, turn, θ), for a similar case to start from.
-    seeds: tuple[Complex, ...] = field(default=(), repr=False)
+    growth_bound: float | None  # no mode that is not listed grows faster; None for a branch
+    grid: dict[str, float]  # the value of each of GRID_KEYS
+    chosen: tuple[str, ...] = ()  # those of them that the input leaves out
+    parity: str | None = None  # if only one was asked for
+    seeds: tuple[Seed, ...] = field(default=(), repr=False)  # for a similar case to start from
 
     @overload
     def __getitem__(self, index: int) -> Mode: ...
@@ -76,6 +98,10 @@ class Spectrum(Sequence[Mode]):
     def summary(self) -> dict[str, Any]:
         return {
             "status": self.status,
+            "growth_bound": self.growth_bound,
+            "grid": self.grid,
+            "chosen": list(self.chosen),
+            "parity": self.parity,
             "time_step": self.time_step,
             "steps": self.steps,
             "notices": list(self.notices),

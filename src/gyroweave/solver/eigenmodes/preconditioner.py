@@ -1,10 +1,10 @@
 """An approximate inverse of the step, from the motion of particles in fields that stand still.
 
-Streaming, drifts, trapping and pitch-angle scattering couple only the pitches and the nearby
-points of one speed of one species. Their operator K is banded, and holds all the fast time scales.
-What it leaves out (the drive, the fields' response, the restoring terms) has a low rank, which the
-search makes up for. So its errors cost iterations, and never accuracy, and single precision
-is enough.
+Streaming, drifts, trapping, pitch-angle scattering and classical diffusion couple only the pitches
+and the nearby points of one speed of one species. Their operator K is banded, and holds all the
+fast time scales. What it leaves out (the drive, the fields' response, the restoring terms) has a
+low rank, which Davidson's method makes up for. So its errors cost iterations, and never accuracy,
+and single precision is enough.
 """
 
 import numpy as np
@@ -15,7 +15,6 @@ from gyroweave.model.arrays import Complex, Real
 from gyroweave.model.collisions.operator import CollisionOperator
 from gyroweave.model.collisions.rates import SUGAMA
 from gyroweave.model.streaming import stream_factors
-from gyroweave.solver.eigenmodes.field_lines import FieldLines
 from gyroweave.solver.eigenmodes.line_solver import LineSolver
 from gyroweave.solver.eigenmodes.step import Step
 
@@ -32,16 +31,13 @@ class Preconditioner:
     """Its arrays have the axes (point on the field line, speed of a species, pitch)."""
 
     def __init__(self, step: Step, shift: complex) -> None:
-        self._step, self._lines = step, FieldLines(step.model)
-        grid = step.model.grid
-        places = np.arange(grid.unknowns).reshape(grid.n_theta, -1, grid.n_xi, grid.n_radial)
-        along = np.moveaxis(places[..., self._lines.order], -1, 0)
-        self._place_in_state = along.reshape(-1, *along.shape[2:])
-        self._place_on_line = np.argsort(self._place_in_state, axis=None)
-        self._phase = np.repeat(self._lines.phase, grid.n_theta)[:, None, None]
-        self._stencil = self._along_the_line(step.model)
-        self._local = _between_pitches(step.model)
-        self._solver = LineSolver(self._stencil, self._local)
+        self._step, self._lines = step, step.lines
+        self._local, diffusion = _collisions(step.model)
+        self._diffusion = np.moveaxis(diffusion[..., self._lines.order], -1, 0).ravel()
+        stencil = self._along_the_line(step.model)
+        self._shape = stencil[0].shape
+        stencil[0] -= self._diffusion.reshape(self._shape)
+        self._solver = LineSolver(stencil, self._local)
         self.move_to(shift)
 
     def move_to(self, shift: complex) -> None:
@@ -55,19 +51,16 @@ class Preconditioner:
         With K = L + C, the split step has M − 1 ≈ Δt (1 − CΔt/2)⁻¹ K (1 − LΔt/2)⁻¹.
         """
         step, half = self._step, self._step.time_step / 2
-        pitches = step.non_adiabatic(residual).reshape(*self._local.shape[:3], -1)
-        collided = self._local @ pitches.view(float)
-        source = residual - half * collided.view(complex).ravel()
+        source = residual - half * self._collided(step.non_adiabatic(residual))
         source /= np.abs(source.view(float)).max() or 1.0  # into the range of single precision
-        big_h = self._solver.solve(self._phase * source[self._place_in_state])
-        reach, streamed = max(self._stencil), np.zeros_like(big_h)
-        padded = np.pad(big_h, [(reach, reach), (0, 0), (0, 0)])
-        for distance, weights in self._stencil.items():
-            streamed += weights * padded[reach + distance :][: len(big_h)]
-        return step.from_non_adiabatic(self._as_state(big_h)) - half * self._as_state(streamed)
+        big_h = self._solver.solve(source.reshape(self._shape)).astype(complex).ravel()
+        streamed = source + self.shift * big_h - self._collided(big_h)  # L H, from its equation
+        return np.asarray(step.from_non_adiabatic(big_h) - half * streamed)
 
-    def _as_state(self, values: Complex) -> Complex:
-        return np.ravel(self._phase.conj() * values)[self._place_on_line]
+    def _collided(self, big_h: Complex) -> Complex:
+        """C H."""
+        parts = big_h.view(float).reshape(-1, *self._local.shape[:3], 2)
+        return np.ravel((self._local @ parts).view(complex)) - self._diffusion * big_h
 
     def _along_the_line(self, model: Model) -> dict[int, Complex]:
         """L: for each distance in θ, the weights of the value that lies so far ahead."""
@@ -101,16 +94,20 @@ class Preconditioner:
         return {distance: weights.astype(np.complex64) for distance, weights in stencil.items()}
 
 
-def _between_pitches(model: Model) -> Real:
-    """C, (θ, speed of a species, pitch, pitch): trapping, scattering and loss to other speeds."""
+def _collisions(model: Model) -> tuple[Real, Real]:
+    """C in two parts: trapping, scattering and loss to other speeds; less classical diffusion.
+
+    The first is (θ, speed of a species, pitch, pitch), and the second (θ, velocity, p).
+    """
     case, grid = model.case, model.grid
     if case["EXPLICIT_TRAP_FLAG"] == 1 or case["COLLISION_MODEL"] in _LANDAU_MODELS:
         kind = SUGAMA if case["COLLISION_MODEL"] in _LANDAU_MODELS else case["COLLISION_MODEL"]
         model = Model(case.replace(EXPLICIT_TRAP_FLAG=0, COLLISION_MODEL=kind))
     operator, one = CollisionOperator(model), np.eye(grid.n_xi)
+    planes = [operator.on_plane(plane) for plane in range(grid.n_theta)]
     blocks = [
-        [a.pitch + np.diag(a.speed)[:, None, None] * one for a in operator.on_plane(plane).species]
-        for plane in range(grid.n_theta)
+        [a.pitch + np.diag(a.speed)[:, None, None] * one for a in plane.species] for plane in planes
     ]
     by_speed: Real = np.reshape(blocks, (grid.n_theta, -1, grid.n_xi, grid.n_xi))
-    return by_speed * (2 / case["DELTA_T"])
+    diffusion = np.array([np.outer(operator.classical_diffusion, plane.s) for plane in planes])
+    return by_speed * (2 / case["DELTA_T"]), diffusion * (2 / case["DELTA_T"])

@@ -1,167 +1,185 @@
-"""`modes`: from a case to its leading eigenmodes."""
+"""The fastest modes of one step, with the evidence that no faster one has been missed.
 
-import os
+White noise is advanced in time. Each mode that emerges from it is converged and set aside, until
+what is left bounds the growth of every other mode below that of the modes that are wanted.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from gyroweave.backends.default import for_eigenmodes
-from gyroweave.case import Case
-from gyroweave.errors import InputError, RunError
-from gyroweave.model import Model
 from gyroweave.model.arrays import Complex
-from gyroweave.model.gyroaverage import PHI
-from gyroweave.solver import resources
-from gyroweave.solver.eigenmodes.davidson import Davidson, Watcher, capacity
-from gyroweave.solver.eigenmodes.field_lines import FieldLines
-from gyroweave.solver.eigenmodes.mode import Mode, Spectrum, Stability
-from gyroweave.solver.eigenmodes.preconditioner import stored_states
-from gyroweave.solver.eigenmodes.step import (
-    UNRESOLVED,
-    Step,
-    shortened,
-    single_harmonic,
-    stable_step,
+from gyroweave.solver.eigenmodes import dense
+from gyroweave.solver.eigenmodes.davidson import Davidson
+from gyroweave.solver.eigenmodes.evolution import Candidate, Evolution
+from gyroweave.solver.eigenmodes.request import Request
+from gyroweave.solver.eigenmodes.seed import Seed
+from gyroweave.solver.eigenmodes.step import Eigenpair, Step, UnstableStepError
+
+_TIE = (
+    0.01  # growth rates that differ by this share, or by a fifth of the negligible one, are equal
 )
-from gyroweave.solver.eigenmodes.subspace import RitzPair
-
-TOLERANCE = 1e-4
-TIGHTEST, LOOSEST = 1e-10, 0.1
-MOST_MODES = 32
-_EXTRA_SEEDS = 3
-_ATTEMPTS = 4
-_TEMPORARY_STATES = 24
+_LONGEST = 30  # the time to give up at, in e-folds of the negligible growth rate
+_LOOSEST_ASIDE = 1e-3  # a rougher mode cannot be removed cleanly
+_EMERGED, _CLEAR = 0.1, 0.002  # the uncertainty of a candidate over its growth rate
+_NEARLY_BOUNDED = 1.3
+_MOST_RIVALS = 2
 
 
-def modes(
-    case: Case | str | os.PathLike[str],
-    count: int = 1,
-    *,
-    tolerance: float = TOLERANCE,
-    start: Spectrum | Sequence[Complex] = (),
-    max_iterations: int | None = None,
-    backend: str = "auto",
-    threads: int | None = None,
-    watch: Watcher | None = None,
-) -> Spectrum:
-    """The `count` fastest-growing eigenmodes of a case, or of the input in a folder.
+@dataclass(frozen=True)
+class Findings:
+    step: Step
+    pairs: list[Eigenpair]  # the fastest growing first; rivals come after those asked for
+    bound: float  # no mode that is missing here grows faster, unless it has the other parity
+    certain: bool  # whether the bound was reached, or else a branch was followed all the way
 
-    They are those of the solver's step at DELTA_T, or at a shorter step if that one is unstable.
-    `start` is the result for a similar case, or its seeds. `watch` is told at each iteration how
-    many modes have converged, and the residual of the next.
-    """
-    given = case if isinstance(case, Case) else Case.read(case)
-    check_request(count, tolerance, max_iterations)
-    case, backend = single_harmonic(given), for_eigenmodes(backend)
-    _require_room(case, count, backend, threads)
-    limit = max_iterations or 400 + 200 * count
-    seeds = start.seeds if isinstance(start, Spectrum) else start or ()
-    steps = 0
-    for _ in range(_ATTEMPTS):
-        with threadpool_limits(1):  # the products are too thin to gain from a pool of BLAS's own
-            step = stable_step(case, backend, threads)
-            search = Davidson(step, count, tolerance, watch)
-            lines = FieldLines(step.model)
-            starts = [lines.fold(s).swapaxes(0, 1).ravel() for s in seeds if _fits(s.shape, step)]
-            pairs = search.search(starts, limit)
-            states = [search.space.state(pair) for pair in pairs[: count + _EXTRA_SEEDS]]
-            # Just past the limit of stability, the step turns fast damping into slow growth.
-            growing = (
-                h for h, pair in zip(states, pairs[:count], strict=False) if search.grows(pair)
+
+class Search:
+    def __init__(self, step: Step, request: Request, rivals_above: float = 1.0) -> None:
+        """Modes with more than `rivals_above` of the last one's growth rate are sought as well."""
+        self._step, self._request, self._rivals_above = step, request, rivals_above
+        self._room = request.require_room(step.model.case)
+        self._negligible = request.negligible_growth(step.model.case)
+        self._tolerance = min(request.tolerance, _LOOSEST_ASIDE)
+        self._iterations, self._progress = 0, "Setting up"
+        self._found: list[Eigenpair] = []
+        self._wanted: list[Eigenpair] = []  # those with the parity asked for, the fastest first
+        self._davidson = Davidson(step, self._iterate, preconditioned=self._room.preconditioned)
+        noise = step.noise(np.random.default_rng(0))
+        self._evolution = Evolution(step, noise, self._room.snapshots, self._report)
+        self._failure = (0.0, math.inf)  # the time and the uncertainty of the last failed attempt
+
+    def run(self, seeds: Sequence[Seed] = (), *, list_damped: bool = True) -> Findings:
+        """Without `list_damped`, no effort goes into the modes that do not grow."""
+        for seed in seeds:
+            self._converge(seed.state(self._step), seed.rate)
+        certain = self._evolve()
+        bound = self._evolution.bound()
+        count = self._request.count
+        if certain and list_damped:
+            self._rank_the_damped()
+        pairs = self._wanted[: self._most_wanted]
+        pairs += islice(self._estimates(bound), max(0, count - len(pairs)) or not certain)
+        pairs.sort(key=lambda pair: -pair.rate.real)
+        pairs = pairs[: self._most_wanted if certain else count]
+        unlisted = [pair.rate.real for pair in self._wanted if not any(pair is p for p in pairs)]
+        return Findings(self._step, pairs, max([bound, *unlisted]), certain)
+
+    @property
+    def _most_wanted(self) -> int:
+        return self._request.count + _MOST_RIVALS * (self._rivals_above < 1)
+
+    def _evolve(self) -> bool:
+        """Whether the bound was reached."""
+        evolution = self._evolution
+        while True:
+            rate = self._rate_to_beat()
+            bounded = evolution.excludes(rate)
+            leader = next(iter(evolution.candidates()), None)
+            if leader and self._could_rank(leader):
+                if self._is_ripe(leader, bounded) and self._take(leader):
+                    continue
+                if leader.uncertainty < leader.growth / 2 and not self._exhausted:
+                    bounded = False  # a slow mode is emerging below the bound
+            if bounded or evolution.complete or self._exhausted:
+                return bounded
+            self._progress = (
+                f"t = {evolution.time:.3g}, {len(self._wanted)} of {self._request.count} found"
+                + (f", the next grows at about {leader.growth:.2g}" if leader else "")
             )
-            garbled = any(step.error(h) > UNRESOLVED for h in growing)
-            found = [_describe(search, pair, tolerance) for pair in pairs[:count]]
-        steps += step.count
-        if not garbled:
-            return Spectrum(
-                modes=tuple(found),
-                status=_stability(search, pairs[0], found[0]),
-                time_step=step.time_step,
-                steps=steps,
-                notices=tuple(_notices(given, step)),
-                case=given,
-                seeds=tuple(lines.unfold(h.reshape(step.shape).swapaxes(0, 1)) for h in states),
-            )
-        case = shortened(step.model.case, 2)
-        del search, step
-    raise RunError(f"{given.source}: no stable step was found; try a much smaller DELTA_T")
+            self._iterations += 1
+            evolution.advance()
 
+    @property
+    def _exhausted(self) -> bool:
+        step, limit = self._step, self._request.max_iterations or math.inf
+        too_long = step.count * step.time_step * self._negligible > _LONGEST
+        return too_long or self._iterations >= limit or len(self._found) >= self._room.modes
 
-def check_request(count: int, tolerance: float, max_iterations: int | None = None) -> None:
-    if not 1 <= count <= MOST_MODES:
-        raise InputError(f"the number of modes must be from 1 to {MOST_MODES}")
-    if not TIGHTEST <= tolerance <= LOOSEST:
-        raise InputError(f"the tolerance must be from {TIGHTEST} to {LOOSEST}")
-    if max_iterations is not None and max_iterations < 1:
-        raise InputError("the number of iterations must be at least 1")
+    def _last_growth(self) -> float:
+        """The growth rate above which a further mode would be listed."""
+        rates = [pair.rate.real for pair in self._wanted] + [0.0] * self._most_wanted
+        last, last_rival = rates[self._request.count - 1], rates[self._most_wanted - 1]
+        return max(self._rivals_above * last, last_rival, self._step.marginal_growth)
 
+    def _rate_to_beat(self) -> float:
+        growth = self._last_growth()
+        return max(growth + max(_TIE * growth, self._negligible / 5), self._negligible)
 
-def memory_needed(case: Case, count: int, backend: str = "auto", threads: int | None = None) -> int:
-    """An estimate of the peak in bytes, for a case of a single harmonic."""
-    threads = resources.choose_threads(case.grid, threads)
-    stepping = sum(resources.memory_needed(Model(case), for_eigenmodes(backend), threads).values())
-    states = 7 * capacity(count) // 3 + 4 * count + _TEMPORARY_STATES
-    return stepping + (states + stored_states(case)) * case.grid.state_bytes
+    def _could_rank(self, candidate: Candidate) -> bool:
+        above = candidate.growth + candidate.uncertainty > self._last_growth()
+        return above and candidate.growth > self._step.marginal_growth
 
+    def _is_ripe(self, candidate: Candidate, bounded: bool) -> bool:
+        """The evolution must go on for the bound anyway, and sharpens the candidate meanwhile."""
+        evolution, (time, uncertainty) = self._evolution, self._failure
+        if evolution.time < 1.3 * time and candidate.uncertainty > uncertainty / 10:
+            return False
+        if bounded or candidate.uncertainty <= _CLEAR * candidate.growth:
+            return candidate.uncertainty < 2 * candidate.growth
+        emerged = candidate.uncertainty < _EMERGED * candidate.growth
+        return emerged and evolution.excludes(_NEARLY_BOUNDED * candidate.growth)
 
-def _require_room(case: Case, count: int, backend: str, threads: int | None) -> None:
-    if count > case.grid.unknowns:
-        raise InputError(f"{case.source}: this grid has only {case.grid.unknowns} modes")
-    needed, available = memory_needed(case, count, backend, threads), resources.memory_available()
-    if needed > available:
-        raise InputError(
-            f"{case.source}: the search for modes needs {resources.format_bytes(needed)} of "
-            f"memory, and {resources.format_bytes(available)} is available; lower N_XI, N_RADIAL "
-            "or N_THETA, or use `gyroweave run`, which needs far less"
-        )
+    def _take(self, candidate: Candidate) -> bool:
+        h = self._evolution.state(candidate)
+        if candidate.uncertainty < _EMERGED * candidate.growth and self._step.garbles(h):
+            raise UnstableStepError
+        taken = len(self._found) < self._room.modes and self._converge(h)
+        self._failure = (0.0, math.inf) if taken else (self._evolution.time, candidate.uncertainty)
+        return taken
 
+    def _converge(self, h: Complex, rate: complex | None = None) -> bool:
+        pair = self._davidson.refine(h, self._tolerance, self._found, rate)
+        if pair is None or pair.residual > self._tolerance:
+            return False
+        self._add(pair)
+        self._evolution.set_aside(pair.state, pair.rate.real, self._step.error_as_rate(pair))
+        return True
 
-def _fits(unfolded: tuple[int, ...], step: Step) -> bool:
-    n_theta, n_velocity, n_radial = step.shape
-    return unfolded == (n_velocity, n_radial, n_theta)
+    def _add(self, pair: Eigenpair) -> None:
+        self._found.append(pair)
+        if self._has_parity(pair.state):
+            self._wanted.append(pair)
+            self._wanted.sort(key=lambda each: -each.rate.real)
 
+    def _has_parity(self, h: Complex) -> bool:
+        parity = self._request.parity
+        return parity is None or (self._step.evenness(h) > 0) == (parity == "ballooning")
 
-def _stability(search: Davidson, leader: RitzPair, mode: Mode) -> Stability:
-    if search.grows(leader):
-        return "unstable" if mode.converged else "unconverged"
-    return "unconverged" if search.exhausted else "stable"
+    def _rank_the_damped(self) -> None:
+        """Fill the list with modes that do not grow, which the verdict does not rest on."""
+        step, count = self._step, self._request.count
+        if len(self._wanted) >= count and self._wanted[count - 1].rate.real > self._negligible:
+            return
+        if count > 1 and step.model.grid.unknowns <= dense.MOST_UNKNOWNS:
+            exact = (pair for pair in dense.eigenpairs(step) if self._has_parity(pair.state))
+            self._wanted = list(islice(exact, count))
+            return
+        for h, _ in islice(self._emerging(), 2 * count + 1):
+            if len(self._wanted) >= count or len(self._found) >= self._room.modes:
+                return
+            pair = self._davidson.refine(h, self._request.tolerance, self._found)
+            if pair and pair.residual <= self._request.tolerance:
+                self._add(pair)
 
+    def _emerging(self) -> Iterator[tuple[Complex, Candidate]]:
+        states = ((self._evolution.state(each), each) for each in self._evolution.candidates())
+        return ((h, candidate) for h, candidate in states if self._has_parity(h))
 
-def _describe(search: Davidson, pair: RitzPair, tolerance: float) -> Mode:
-    step, lines = search.step, FieldLines(search.step.model)
-    h = search.space.state(pair)
-    # From a fresh step, so that the figure does not rest on the search's own book-keeping.
-    residual = search.relative(
-        pair, (step(h) - np.exp(pair.rate * step.time_step) * h) / step.time_step
-    )
-    fields = lines.unfold(step.fields(h))
-    weights = step.simulation.fluxes().mean[..., 0]
-    peak = fields[PHI].flat[np.argmax(np.abs(fields[PHI]))] or 1.0
-    line = lines.line == lines.line[np.argmax(np.abs(fields[PHI]).max(axis=1))]
-    omega = -pair.rate.imag
-    return Mode(
-        omega=omega,
-        gamma=pair.rate.real,
-        residual=residual,
-        converged=residual <= 1.01 * tolerance,
-        direction="ion" if omega * step.model.plasma.ion_direction > 0 else "electron",
-        evenness=lines.parity(fields[PHI]),
-        angle=lines.angle[line].ravel(),
-        eigenfunction=fields[:, line].reshape(len(fields), -1) / peak,
-        weights=weights,
-        state=h.reshape(step.shape)[:, :, None] / peak,
-    )
+    def _estimates(self, bound: float) -> Iterator[Eigenpair]:
+        """Unconverged. Their growth is that in the evolution, which one step would misjudge."""
+        for h, candidate in self._emerging():
+            pair = self._step.judge(h)
+            if all(self._step.likeness(h, found.state) < 0.9 for found in self._found):
+                yield replace(pair, rate=complex(min(candidate.growth, bound), pair.rate.imag))
 
+    def _iterate(self, residual: float) -> bool:
+        self._iterations += 1
+        self._request.watch(f"{self._progress}; residual {residual:.0e}")
+        return self._iterations <= (self._request.max_iterations or math.inf)
 
-def _notices(given: Case, step: Step) -> Iterator[str]:
-    if given.grid.n_toroidal > 1:
-        yield (
-            f"these are the linear modes of the lowest harmonic, KY={given['KY']:g}, on the field "
-            "line through kx = 0; scan KY for the others"
-        )
-    if given.nonlinear and given["GAMMA_E"] != 0:
-        yield "GAMMA_E is left out, since a sheared flow has no eigenmodes"
-    if step.time_step != given["DELTA_T"]:
-        kind = "unstable" if given["DELTA_T_METHOD"] == 0 else "too long without substeps"
-        yield f"DELTA_T={given['DELTA_T']:g} is {kind}, so {step.time_step:g} was used"
+    def _report(self) -> None:
+        self._request.watch(self._progress)

@@ -7,8 +7,21 @@ import numpy as np
 from gyroweave.model.arrays import Complex
 from gyroweave.solver.eigenmodes.step import Step
 
-_NOTHING_NEW = 1e-11  # the share of a state that lies outside the space, if it is only rounding
-_FASTEST = 1.0  # |rate| Δt of a mode that the step could still be said to follow
+NOTHING_NEW = 1e-11  # the share of a state that lies outside the space, if it is only rounding
+_CHUNK = 4096
+
+
+def overlaps(basis: Complex, dual: Complex) -> Complex:
+    """The inner products of the rows with the state that has this dual."""
+    return np.conj(basis @ dual.conj())
+
+
+def recombine(basis: Complex, weights: Complex) -> None:
+    """Make the first rows these sums of rows, with no temporary of the size of the basis."""
+    new, old = weights.shape
+    for start in range(0, basis.shape[1], _CHUNK):
+        chunk = basis[:, start : start + _CHUNK]
+        chunk[:new] = weights @ chunk[:old]
 
 
 @dataclass(frozen=True)
@@ -36,52 +49,45 @@ class Subspace:
         dual = step.dual(h)
         first = length = abs(np.vdot(dual, h)) ** 0.5
         for _ in range(3):
-            h = h - self._overlaps(dual) @ self._basis[:k]
+            h = h - self.overlaps(dual) @ self._basis[:k]
             dual, before = step.dual(h), length
             length = abs(np.vdot(dual, h)) ** 0.5
             if length > before / 10:  # little has cancelled, so little rounding is left
                 break
-        if not length > _NOTHING_NEW * first:
+        if not length > NOTHING_NEW * first:
             return False
         self._basis[k] = h / length
         self._image[k] = (step(self._basis[k]) - self._basis[k]) / step.time_step
         self.size += 1
-        self._projection[: k + 1, k] = self._overlaps(step.dual(self._image[k]))
+        self._projection[: k + 1, k] = self.overlaps(step.dual(self._image[k]))
         self._projection[k, :k] = self._image[:k] @ (dual.conj() / length)
         return True
 
-    def _overlaps(self, dual: Complex) -> Complex:
-        return np.conj(self._basis[: self.size] @ dual.conj())
+    def overlaps(self, dual: Complex) -> Complex:
+        return overlaps(self._basis[: self.size], dual)
 
     def ritz_pairs(self) -> list[RitzPair]:
-        """The fastest growing first, and last of all those that are too fast for the step."""
         values, vectors = np.linalg.eig(self._projection[: self.size, : self.size])
         time_step = self._step.time_step
         with np.errstate(divide="ignore"):
             rates = np.log(1 + time_step * values) / time_step
-        order = np.lexsort((-rates.real, np.abs(rates) * time_step > _FASTEST))
-        return [RitzPair(complex(rates[i]), vectors[:, i]) for i in order]
+        return list(map(RitzPair, rates.tolist(), vectors.T))
 
-    def state(self, pair: RitzPair) -> Complex:
-        """Of norm 1."""
-        return pair.coordinates @ self._basis[: self.size]
-
-    def residual(self, pair: RitzPair) -> Complex:
-        """(Mh − exp(rate · Δt) h)/Δt."""
+    def state_and_residual(self, pair: RitzPair) -> tuple[Complex, Complex]:
+        """h, of norm 1, and (Mh − exp(rate · Δt) h)/Δt."""
         value = np.expm1(pair.rate * self._step.time_step) / self._step.time_step
-        return np.asarray(pair.coordinates @ self._image[: self.size] - value * self.state(pair))
+        h = pair.coordinates @ self._basis[: self.size]
+        return h, pair.coordinates @ self._image[: self.size] - value * h
 
-    def newest_residual(self, rate: complex) -> Complex:
-        """(G − rate) times the state that was added last."""
-        return np.asarray(self._image[self.size - 1] - rate * self._basis[self.size - 1])
+    def newest(self) -> Complex:
+        return np.asarray(self._basis[self.size - 1])
 
-    def clear(self) -> None:
-        self.size = 0
-
-    def shrink(self, keep: list[RitzPair]) -> None:
-        """Keep only the span of these pairs. It costs no step."""
-        k, rotation = self.size, np.linalg.qr(np.transpose([p.coordinates for p in keep]))[0]
-        self.size = n = len(keep)
+    def shrink(self, first: int, pairs: list[RitzPair]) -> None:
+        """Keep only so many of the first states, and the span of these pairs. It costs no step."""
+        k = self.size
+        kept = np.column_stack([np.eye(k, first), *(pair.coordinates for pair in pairs)])
+        rotation = np.linalg.qr(kept)[0]
+        self.size = n = rotation.shape[1]
         for vectors in (self._basis, self._image):
-            vectors[:n] = rotation.T @ vectors[:k]
+            recombine(vectors, rotation.T)
         self._projection[:n, :n] = rotation.conj().T @ self._projection[:k, :k] @ rotation

@@ -1,0 +1,68 @@
+"""Follows known modes to another grid or to a nearby case, with no search for others."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from gyroweave.model.arrays import Complex
+from gyroweave.solver.eigenmodes.davidson import Davidson
+from gyroweave.solver.eigenmodes.evolution import Evolution
+from gyroweave.solver.eigenmodes.request import Request
+from gyroweave.solver.eigenmodes.search import Findings
+from gyroweave.solver.eigenmodes.seed import Seed
+from gyroweave.solver.eigenmodes.step import Eigenpair, Step
+
+_PROGRESS = "following a mode"
+_SAME_BRANCH = 0.8  # the likeness of a mode to its seed
+_ATTEMPTS_AT = (
+    3,
+    6,
+    10,
+    16,
+)  # e-folds of a mode that has to be stepped, as Davidson's method stalls
+_SLOWEST = 10  # the least growth rate that counts for that, over the negligible one
+
+
+def follow(step: Step, request: Request, seeds: Sequence[Seed]) -> Findings:
+    """The mode that is most like each seed, in the order of the seeds."""
+    follower = _Follower(step, request)
+    alike = [follower.add(seed) >= _SAME_BRANCH for seed in seeds]
+    return Findings(step, follower.pairs, math.inf, all(alike))
+
+
+class _Follower:
+    def __init__(self, step: Step, request: Request) -> None:
+        self._step, self._request, self._iterations = step, request, 0
+        self._room = request.require_room(step.model.case)
+        self._davidson = Davidson(step, self._iterate, preconditioned=self._room.preconditioned)
+        self.pairs: list[Eigenpair] = []
+
+    def add(self, seed: Seed) -> float:
+        """Returns the likeness of the mode to its seed."""
+        tolerance, h = self._request.tolerance, seed.state(self._step)
+        known = [pair for pair in self.pairs if pair.residual <= tolerance]
+        best = self._davidson.refine(h, tolerance, known, seed.rate) or self._step.judge(h)
+        for start in self._evolved(h, seed.rate.real) if best.residual > tolerance else ():
+            pair = self._davidson.refine(start, tolerance, known) or best
+            best = min(best, pair, key=lambda each: each.residual)
+            if best.residual <= tolerance:
+                break
+        self.pairs.append(best)
+        return self._step.likeness(h, best.state)
+
+    def _evolved(self, h: Complex, growth: float) -> Iterator[Complex]:
+        """Ever better approximations to the mode that is most like h, by stepping."""
+        request, step = self._request, self._step
+        evolution = Evolution(step, h, self._room.snapshots, lambda: request.watch(_PROGRESS))
+        e_fold = 1 / max(growth, _SLOWEST * request.negligible_growth(step.model.case))
+        for e_folds in _ATTEMPTS_AT:
+            while evolution.time < e_folds * e_fold and not evolution.complete:
+                if not self._iterate(math.inf):
+                    return
+                evolution.advance()
+            # The first vector of the basis is h, so the first coordinate is the likeness to h.
+            yield evolution.state(max(evolution.candidates(), key=lambda c: abs(c.coordinates[0])))
+
+    def _iterate(self, _residual: float) -> bool:
+        self._iterations += 1
+        self._request.watch(_PROGRESS)
+        return self._iterations <= (self._request.max_iterations or math.inf)

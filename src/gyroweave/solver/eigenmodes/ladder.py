@@ -1,0 +1,85 @@
+"""The grids that may be chosen for a case, and what a search on each would cost."""
+
+from dataclasses import dataclass
+
+from gyroweave.case import Case
+from gyroweave.model import Model
+from gyroweave.model.collisions.operator import CollisionOperator
+from gyroweave.solver.eigenmodes.mode import GRID_KEYS
+from gyroweave.solver.eigenmodes.request import Request
+from gyroweave.solver.eigenmodes.step import with_stable_step
+
+_RUNGS: dict[str, tuple[int, ...]] = {
+    "N_RADIAL": (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256),  # for each field line
+    "N_THETA": (16, 24, 32, 48, 64, 96, 128, 192, 256),
+    "N_XI": (12, 16, 24, 32, 48, 64, 96, 128),
+    "N_ENERGY": (6, 8, 12, 16, 24, 32, 48),
+    "E_MAX": (8, 12, 16, 24),
+}
+# The speed nodes that each E_MAX needs, to lie as close as CGYRO's default ones. With fewer, a
+# higher E_MAX only thins them out.
+_NODES_FOR = {8: 1, 12: 10, 16: 12, 24: 14}
+
+# Work is counted in steps of one unknown, which take about 20 ns on a core.
+_MOST_WORK = 1.5e10
+_E_FOLDS = 7  # that a search takes
+_STEPS_TO_FOLLOW = 2000  # what Davidson's method may cost, as steps
+
+
+def left_out(case: Case) -> tuple[str, ...]:
+    return tuple(name for name in GRID_KEYS if not case.is_set(name))
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Grids are cases of a single harmonic, which differ in the keys that the input leaves out."""
+
+    case: Case
+    request: Request
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Those that can be refined."""
+        return tuple(name for name in left_out(self.case) if len(self._rungs(name)) > 1)
+
+    def _rungs(self, name: str) -> list[int]:
+        case = self.case
+        if name == "E_MAX" and case.is_set("N_ENERGY"):
+            return [top for top, nodes in _NODES_FOR.items() if nodes <= case["N_ENERGY"]]
+        lines = case.integer("BOX_SIZE") if name == "N_RADIAL" else 1
+        return [lines * rung for rung in _RUNGS[name] if lines * rung <= 32768] or [lines]
+
+    def lowest(self) -> Case:
+        return self.case.replace(**{name: self._rungs(name)[0] for name in self.keys})
+
+    def nearest(self, other: Case) -> Case:
+        """The lowest grid that is as fine as that of another case."""
+        keys = {}
+        for name in self.keys:
+            rungs = self._rungs(name)
+            keys[name] = next((rung for rung in rungs if rung >= other[name]), rungs[-1])
+        return self.case.replace(**keys)
+
+    def above(self, grid: Case, name: str, rungs: int = 1) -> Case | None:
+        higher = [rung for rung in self._rungs(name) if rung > grid[name]]
+        return grid.replace(**{name: higher[rungs - 1]}) if len(higher) >= rungs else None
+
+    def probe(self, grid: Case, name: str) -> Case | None:
+        """The grid to compare with: twice as fine in this key if that is within reach."""
+        finer = (self.above(grid, name, rungs) for rungs in ((1,) if name == "E_MAX" else (2, 1)))
+        return next((each for each in finer if each and self.can_follow(each)), None)
+
+    def can_search(self, grid: Case, growth: float) -> bool:
+        """Whether a search is within reach, if it has to show that nothing grows faster."""
+        time_step = with_stable_step(grid, keep_if_possible=False)["DELTA_T"]
+        return self._affords(grid, _E_FOLDS / growth / time_step)
+
+    def can_follow(self, grid: Case) -> bool:
+        return self._affords(grid, _STEPS_TO_FOLLOW)
+
+    def _affords(self, case: Case, steps: float) -> bool:
+        grid, work = case.grid, steps * case.grid.unknowns
+        if CollisionOperator(Model(case)).needs_whole_species:  # its matrices are this large
+            size = grid.n_energy * grid.n_xi
+            work += work * size / 100 + grid.n_theta * grid.n_species * size**3 / 10
+        return work <= _MOST_WORK and self.request.room(case) is not None

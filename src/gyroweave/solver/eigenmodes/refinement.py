@@ -1,0 +1,189 @@
+"""Chooses the grid keys that an input leaves out, so that its modes have converged.
+
+The modes of a coarse grid are followed to grids that are twice as fine in one key each, which is
+cheap. The key that moves them most is raised, until they hardly move. A search on that last grid
+then shows whether they are still the fastest.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gyroweave.case import Case
+from gyroweave.model.arrays import Complex
+from gyroweave.solver.eigenmodes import spectra
+from gyroweave.solver.eigenmodes.grid_errors import UNKNOWN, GridErrors
+from gyroweave.solver.eigenmodes.ladder import Ladder, left_out
+from gyroweave.solver.eigenmodes.mode import GRID_KEYS, Mode, Spectrum, describe_grid
+from gyroweave.solver.eigenmodes.request import Request
+from gyroweave.solver.eigenmodes.seed import Seed
+
+_RIVALS_ABOVE = 0.6  # a mode with this share of the growth rate may be the faster on a finer grid
+_ROUGH = 0.003  # a residual, over γ, that is enough to compare two grids
+_LOOSER = 4  # the bound on the finer grid that confirms a stable case, over the usual one
+
+Solver = Callable[[Case, Request, Sequence[Seed]], Spectrum]
+
+
+class Refinement:
+    def __init__(self, case: Case, request: Request) -> None:
+        self._request, self._ladder = request, Ladder(case, request)
+        self._negligible = request.negligible_growth(case)
+        self._steps = 0
+        self._rates: dict[tuple[float, ...], Complex] = {}  # of the modes in hand, on other grids
+
+    def fastest(self, seeds: Sequence[Seed]) -> Spectrum:
+        grid = self._ladder.lowest()
+        if not self._ladder.keys:
+            return self._finished(self._solve(spectra.search, grid, seeds))
+        found = self._solve(partial(spectra.search, rivals_above=_RIVALS_ABOVE), grid, seeds)
+        while found.status != "unconverged":
+            tracked = self._growing(found)
+            if not tracked:
+                finer = self._confirm(found)
+                tracked = self._growing(finer)
+                if not (tracked and self._can_search(self._grid_of(finer), tracked[0].gamma)):
+                    return self._finished(finer)
+            moved, errors = self._refine(tracked, searches=True)
+            if moved.grid != found.grid:
+                found = self._solve(spectra.search, self._grid_of(moved), moved.seeds)
+            leaders = self._growing(found)[: self._request.count]
+            if errors and leaders and all(errors.index_of(mode) is not None for mode in leaders):
+                return self._finished(found, errors)
+        return self._finished(found)
+
+    def branch(self, seeds: Sequence[Seed]) -> Spectrum:
+        """Its grid never gets coarser, where the branch might not exist."""
+        found = self._solve(spectra.followed, self._ladder.nearest(seeds[0].case), seeds)
+        if found.status != "unstable" or not self._ladder.keys:
+            return self._finished(found)
+        moved, errors = self._refine(found, searches=False)
+        if moved is not found:  # it was followed only roughly
+            found = self._solve(spectra.regridded, self._grid_of(moved), moved.seeds)
+        return self._finished(found, errors)
+
+    def _solve(
+        self, solver: Solver, grid: Case, seeds: Sequence[Seed], request: Request | None = None
+    ) -> Spectrum:
+        label = f"{describe_grid(grid, self._ladder.keys)}: " if self._ladder.keys else ""
+        request = replace(
+            request or self._request, watch=lambda progress: self._request.watch(label + progress)
+        )
+        spectrum = solver(grid, request, seeds)
+        self._steps += spectrum.steps
+        return spectrum
+
+    def _grid_of(self, spectrum: Spectrum) -> Case:
+        return self._ladder.nearest(spectrum.case)
+
+    def _can_search(self, grid: Case, growth: float) -> bool:
+        return self._ladder.can_search(grid, max(growth, self._negligible))
+
+    def _growing(self, spectrum: Spectrum) -> Spectrum:
+        pairs = zip(spectrum, spectrum.seeds, strict=True)
+        kept = [(m, seed) for m, seed in pairs if m.converged and m.gamma > self._negligible]
+        return replace(spectrum, modes=tuple(m for m, _ in kept), seeds=tuple(s for _, s in kept))
+
+    def _confirm(self, found: Spectrum) -> Spectrum:
+        """Where next to nothing grows: the answer of a finer grid if it differs, else this one."""
+        grid = finer = self._grid_of(found)
+        for name in self._ladder.keys:
+            finer = (name != "E_MAX" and self._ladder.above(finer, name)) or finer
+        bound = _LOOSER * self._negligible
+        if finer is grid or not self._can_search(finer, bound):
+            notice = "no finer grid was within reach, to confirm that nothing grows faster"
+            return replace(found, modes=tuple(map(self._unchecked, found)), notices=(notice,))
+        looser = replace(self._request, stable_below=bound)
+        other = self._solve(partial(spectra.search, list_damped=False), finer, (), looser)
+        if other.status == "unconverged" or self._growing(other):
+            return other
+        place = describe_grid(finer, self._ladder.keys)
+        return replace(found, notices=(f"with {place} too, nothing grows faster than {bound:.2g}",))
+
+    def _refine(self, tracked: Spectrum, *, searches: bool) -> tuple[Spectrum, GridErrors | None]:
+        """The modes on the grid where they have converged. No errors if one was lost on the way."""
+        keys, shifts, out_of_reach = self._ladder.keys, dict[str, Complex](), set[str]()
+        stale = set[str]()  # measured on an earlier grid: enough to choose a key, but not to finish
+        self._rates.clear()
+        while True:
+            shifts |= {name: self._shift(tracked, name) for name in keys if name not in shifts}
+            errors = GridErrors(tracked.modes, shifts, self._request.count, self._negligible)
+            excess = {name: errors.excess(name) for name in keys if name not in out_of_reach}
+            if np.max(np.linalg.norm([*excess.values()], axis=0)) <= 1:
+                if not stale:
+                    return tracked, errors
+                shifts, stale = {name: shifts[name] for name in keys if name not in stale}, set()
+                continue
+            worst = max(excess, key=lambda name: excess[name].max())
+            grid = self._ladder.above(self._grid_of(tracked), worst)
+            within_reach = grid and self._ladder.can_follow(grid)
+            if not (
+                grid
+                and within_reach
+                and (not searches or self._can_search(grid, errors.last_growth))
+            ):
+                out_of_reach.add(worst)
+                continue
+            moved = self._follow(grid, tracked)
+            if not searches and moved.status == "unconverged":
+                return tracked, errors
+            if searches and len(survivors := self._growing(moved)) < len(moved):
+                if not survivors or not all(
+                    mode in survivors for mode in moved[: self._request.count]
+                ):
+                    return survivors, None
+                moved, shifts = survivors, {}
+                self._rates.clear()
+            shifts.pop(worst, None)
+            tracked, stale = moved, set(shifts)
+
+    def _follow(self, grid: Case, tracked: Spectrum) -> Spectrum:
+        share = min(abs(mode.gamma) / abs(mode.eigenvalue) for mode in tracked)
+        rough = replace(self._request, tolerance=_ROUGH * max(share, 0.1), max_iterations=None)
+        return self._solve(spectra.regridded, grid, tracked.seeds, rough)
+
+    def _rates_on(self, grid: Case, tracked: Spectrum) -> Complex:
+        place = tuple(grid[name] for name in GRID_KEYS)
+        if place not in self._rates:
+            modes = (
+                tracked if place == tuple(tracked.grid.values()) else self._follow(grid, tracked)
+            )
+            self._rates[place] = np.array([m.eigenvalue if m.converged else UNKNOWN for m in modes])
+        return self._rates[place]
+
+    def _shift(self, tracked: Spectrum, name: str) -> Complex:
+        """From the present grid to one that is twice as fine in this key, or as near as can be."""
+        ladder, grid = self._ladder, self._grid_of(tracked)
+        if name == "E_MAX" and "N_ENERGY" in ladder.keys:
+            # With spare nodes, so that thinning them out does not count as an error of E_MAX.
+            grid = ladder.probe(grid, "N_ENERGY") or grid
+        if finer := ladder.probe(grid, name):
+            return self._rates_on(finer, tracked) - self._rates_on(grid, tracked)
+        is_highest = name == "E_MAX" and ladder.above(grid, name) is None
+        return np.full(len(tracked), 0j if is_highest else UNKNOWN)
+
+    def _finished(self, found: Spectrum, errors: GridErrors | None = None) -> Spectrum:
+        count, bound = self._request.count, found.growth_bound
+        modes = [
+            (errors and errors.attached_to(mode))
+            or (self._unchecked(mode) if mode.gamma > 0 else mode)
+            for mode in found[:count]
+        ]
+        rivals = [mode.gamma for mode in found[count:]]
+        return replace(
+            found,
+            modes=tuple(modes),
+            seeds=found.seeds[:count],
+            steps=self._steps,
+            growth_bound=None if bound is None else max([bound, *rivals]),
+            chosen=left_out(self._ladder.case),
+            parity=self._request.parity,
+        )
+
+    def _unchecked(self, mode: Mode) -> Mode:
+        if not self._ladder.keys:
+            return mode
+        flaw = {", ".join(self._ladder.keys): "it was not converged on finer grids"}
+        return replace(mode, flaws=mode.flaws | flaw)
