@@ -34,10 +34,10 @@ class Preconditioner:
         self._step, self._lines = step, step.lines
         self._local, diffusion = _collisions(step.model)
         self._diffusion = np.moveaxis(diffusion[..., self._lines.order], -1, 0).ravel()
-        stencil = self._along_the_line(step.model)
-        self._shape = stencil[0].shape
-        stencil[0] -= self._diffusion.reshape(self._shape)
-        self._solver = LineSolver(stencil, self._local)
+        self._stencil = self._along_the_line(step.model)
+        self._shape = self._stencil[0].shape
+        diagonal = self._stencil[0] - self._diffusion.reshape(self._shape)
+        self._solver = LineSolver(self._stencil | {0: diagonal}, self._local)
         self.move_to(shift)
 
     def move_to(self, shift: complex) -> None:
@@ -53,9 +53,17 @@ class Preconditioner:
         step, half = self._step, self._step.time_step / 2
         source = residual - half * self._collided(step.non_adiabatic(residual))
         source /= np.abs(source.view(float)).max() or 1.0  # into the range of single precision
-        big_h = self._solver.solve(source.reshape(self._shape)).astype(complex).ravel()
-        streamed = source + self.shift * big_h - self._collided(big_h)  # L H, from its equation
-        return np.asarray(step.from_non_adiabatic(big_h) - half * streamed)
+        big_h = self._solver.solve(source.reshape(self._shape))
+        h = step.from_non_adiabatic(big_h.astype(complex).ravel())
+        return np.asarray(h - half * self._streamed(big_h).ravel())
+
+    def _streamed(self, big_h: Complex) -> Complex:
+        """L H. Taking it from the equation for H would multiply the rounding of H by C."""
+        reach, streamed = max(self._stencil), np.zeros_like(big_h)
+        padded = np.pad(big_h, [(reach, reach), (0, 0), (0, 0)])
+        for distance, weights in self._stencil.items():
+            streamed += weights * padded[reach + distance :][: len(big_h)]
+        return streamed
 
     def _collided(self, big_h: Complex) -> Complex:
         """C H."""
