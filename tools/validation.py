@@ -2,16 +2,17 @@
 
     python tools/validation.py [--out FOLDER] [--keep FOLDER]
 
-It takes a few core-minutes. With --keep, the modes are stored there and not computed again.
+It takes a quarter of a core-hour. With --keep, the modes are stored there and not computed again.
 """
 
 import math
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import orbit_integrals
 import typer
 from scipy import optimize
 
@@ -25,10 +26,7 @@ IONS = {"Z_1": 1, "MASS_1": 1, "DENS_1": 1, "TEMP_1": 1, "COLLISION_MODEL": 1, "
 ADIABATIC = {"N_SPECIES": 1, "AE_FLAG": 1, "DENS_AE": 1, "TEMP_AE": 1}
 ELECTRONS = {"N_SPECIES": 2, "Z_2": -1, "MASS_2": 1 / 3670, "DENS_2": 1, "TEMP_2": 1}
 CYCLONE = {"RMIN": 0.5, "RMAJ": 2.778, "Q": 1.4, "S": 0.8, "DLNNDR_1": 0.8, "DLNTDR_1": 2.49}
-# Without collisions it is the velocity grid that matters, and the more the slower a mode grows.
-MILLER_GRID = {"N_RADIAL": 8, "N_THETA": 24, "N_ENERGY": 10, "N_XI": 20, "DELTA_T": 0.02}
-S_ALPHA_GRID = {"N_RADIAL": 5, "N_THETA": 24, "N_ENERGY": 18, "N_XI": 32, "DELTA_T": 0.02}
-ELECTRON_GRID = {"N_RADIAL": 12, "N_THETA": 20, "N_ENERGY": 6, "N_XI": 36, "DELTA_T": 0.002}
+ELECTRON_GRID = {"N_RADIAL": 12, "N_THETA": 20, "N_ENERGY": 6, "N_XI": 36, "E_MAX": 8}
 ZONAL_GRID = {"N_RADIAL": 1, "N_THETA": 48, "N_ENERGY": 8, "N_XI": 64, "DELTA_T": 0.04}
 
 KY = [0.1, 0.2, 0.3, 0.4, 0.5]
@@ -50,6 +48,17 @@ Coloured lines are gyroweave, and black circles and dashes are published. Cyclon
 s = 0.8, r/R = 0.18, R/a = 2.778, a/L_T = 2.49 and a/L_n = 0.8. No case has collisions, and rates
 are in c_s/a with c_s = √(T/m).
 """
+BY_ORBITS = """\
+At ky ρ = 0.5 the mode grows ten times more slowly than it oscillates, so its resonance with the
+magnetic drift is narrow in energy, and the rate depends on where a grid happens to sample it. Ours is
+0.041, 0.031, 0.039 and 0.043 with 8, 12, 18 and 32 speeds. CGYRO too gives 0.039 with 18.
+The length of the line, the radial dissipation, the pitch grid and the step each move it by under 1%,
+and the parallel dissipation by 3%.
+
+`tools/orbit_integrals.py` solves the same problem by integration along each orbit, with 80 speeds and
+no dissipation. It agrees with our converged rate, and not with the published one, which was computed
+with 16 Laguerre polynomials in the magnetic moment. Its mirror force is exact, where CGYRO's s-α model
+keeps dB/dθ to first order in r/R; that adds 2% to our rate at ky ρ = 0.5."""
 
 
 @dataclass(frozen=True)
@@ -75,12 +84,14 @@ class Row:
 class Section:
     title: str
     text: str
-    grid: dict[str, float]
+    grid: dict[str, float]  # empty if `scan` chooses it
     rows: list[Row]
+    against: str = "published"
 
     def __str__(self) -> str:
         grid = ", ".join(f"{name}={value}" for name, value in self.grid.items())
-        header = "| | gyroweave | published | difference | tolerance | |\n|---|---|---|---|---|---|"
+        grid = grid or "the one that `scan` chooses at each point"
+        header = f"| | gyroweave | {self.against} | difference | tolerance | |\n" + "|---" * 6 + "|"
         lines = [f"## {self.title}\n", f"{self.text}\nThe grid is {grid}.\n", header]
         return "\n".join([*lines, *map(str, self.rows)]) + "\n"
 
@@ -97,10 +108,13 @@ def field_ratio(case: Case) -> float:
     return abs(Model(case).geometry.toroidal_field_at_centre)
 
 
+def cyclone_case(*, miller: bool) -> Case:
+    keys = IONS | ADIABATIC | CYCLONE
+    return Case.from_keys(**keys, DELTA_T=0.02, EQUILIBRIUM_MODEL=2 if miller else 1)
+
+
 def cyclone(store: Path, *, miller: bool) -> Section:
-    grid = MILLER_GRID if miller else S_ALPHA_GRID
-    keys = IONS | ADIABATIC | CYCLONE | grid
-    case = Case.from_keys(**keys, EQUILIBRIUM_MODEL=2 if miller else 1)
+    case = cyclone_case(miller=miller)
     ratio = field_ratio(case) if miller else 1.0
     rates = leading_rates(case, "KY", [ky * ratio for ky in KY], store)
     gammas, omegas = GS2_MILLER if miller else GX_S_ALPHA
@@ -117,12 +131,23 @@ def cyclone(store: Path, *, miller: bool) -> Section:
     text = (
         f"Adiabatic electrons. ω counts in the ion direction. The published values are\n{source}."
     )
-    return Section(f"Cyclone, {'circular Miller' if miller else 's-α'}", text, grid, rows)
+    return Section(f"Cyclone, {'circular Miller' if miller else 's-α'}", text, {}, rows)
+
+
+def cyclone_by_orbits(s_alpha: Section) -> Section:
+    """The same rates of ours, beside those of an independent method."""
+    gammas, omegas = s_alpha.rows[: len(KY)], s_alpha.rows[len(KY) :]
+    rows = []
+    for ky, gamma, omega in zip(KY, gammas, omegas, strict=True):
+        case = cyclone_case(miller=False).replace(KY=ky)
+        exact = orbit_integrals.eigenvalue(case, complex(omega.published, gamma.published))
+        rows.append(replace(gamma, published=exact.imag, tolerance=0.05))
+    return Section("Why GX differs at ky ρ = 0.5", BY_ORBITS, {}, rows, "orbit integrals")
 
 
 def ballooning_onset(store: Path) -> Section:
     keys = IONS | ELECTRONS | CYCLONE | ELECTRON_GRID | {"DLNNDR_2": 0.8, "DLNTDR_2": 2.49}
-    case = Case.from_keys(**keys, BETA_STAR_SCALE=0)
+    case = Case.from_keys(**keys, BETA_STAR_SCALE=0, DELTA_T=0.002)
     ratio = field_ratio(case)
     case = case.replace(KY=0.3 * ratio)
     betas = [beta / 100 * ratio**2 for beta in BETA_PERCENT]
@@ -233,10 +258,11 @@ def main(
         sections = [cyclone(store, miller=False), cyclone(store, miller=True)]
         sections += [ballooning_onset(store), zonal]
     rows = [row for section in sections for row in section.rows]
+    page = [sections[0], cyclone_by_orbits(sections[0]), *sections[1:]]
     met = sum(row.met for row in rows)
     verdict = f"Of {len(rows)} comparisons, {met} are within tolerance and {len(rows) - met} miss."
     introduction = INTRODUCTION.format(verdict=verdict)
-    (out / "validation.md").write_text("\n".join([introduction, *map(str, sections)]), "utf-8")
+    (out / "validation.md").write_text("\n".join([introduction, *map(str, page)]), "utf-8")
     (out / "validation.png").write_bytes(picture(sections, trace))
     print(verdict)
 

@@ -1,5 +1,6 @@
 """The grids that may be chosen for a case, and what a search on each would cost."""
 
+import math
 from dataclasses import dataclass
 
 from gyroweave.case import Case
@@ -13,7 +14,7 @@ _RUNGS: dict[str, tuple[int, ...]] = {
     "N_RADIAL": (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256),  # for each field line
     "N_THETA": (16, 24, 32, 48, 64, 96, 128, 192, 256),
     "N_XI": (12, 16, 24, 32, 48, 64, 96, 128),
-    "N_ENERGY": (6, 8, 12, 16, 24, 32, 48),
+    "N_ENERGY": (6, 8, 12, 16, 24, 32, 48, 64),
     "E_MAX": (8, 12, 16, 24),
 }
 # The speed nodes that each E_MAX needs, to lie as close as CGYRO's default ones. With fewer, a
@@ -24,6 +25,17 @@ _NODES_FOR = {8: 1, 12: 10, 16: 12, 24: 14}
 _MOST_WORK = 1.5e10
 _E_FOLDS = 7  # that a search takes
 _STEPS_TO_FOLLOW = 2000  # what Davidson's method may cost, as steps
+
+_SECOND_ORDER = 4 / 3  # the whole error of such a method, over what doubling the grid removes
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The error of a grid from one key is the factor times the difference of these two."""
+
+    coarse: Case
+    fine: Case
+    factor: float
 
 
 def left_out(case: Case) -> tuple[str, ...]:
@@ -64,10 +76,31 @@ class Ladder:
         higher = [rung for rung in self._rungs(name) if rung > grid[name]]
         return grid.replace(**{name: higher[rungs - 1]}) if len(higher) >= rungs else None
 
-    def probe(self, grid: Case, name: str) -> Case | None:
-        """The grid to compare with: twice as fine in this key if that is within reach."""
-        finer = (self.above(grid, name, rungs) for rungs in ((1,) if name == "E_MAX" else (2, 1)))
-        return next((each for each in finer if each and self.can_follow(each)), None)
+    def comparison(self, grid: Case, name: str) -> Comparison | None:
+        """With a grid that is twice as fine in this key, or else the nearest within reach."""
+        if name == "E_MAX":
+            return self._comparison_of_tops(grid)
+        for rungs in (2, 1):
+            if (finer := self.above(grid, name, rungs)) and self.can_follow(finer):
+                return Comparison(grid, finer, _SECOND_ORDER)
+        lower = [rung for rung in self._rungs(name) if rung < grid[name]]
+        return Comparison(grid.replace(**{name: lower[-1]}), grid, _SECOND_ORDER) if lower else None
+
+    def _comparison_of_tops(self, grid: Case) -> Comparison | None:
+        """The error falls as the Maxwellian's energy flux does, so the first two rungs tell it.
+
+        Higher ones would differ mostly in where their nodes happen to lie.
+        """
+        (low, high, *_), top = _RUNGS["E_MAX"], grid["E_MAX"]
+        factor = (top / low) ** 2.5 * math.exp(low - top)
+        grids = [(grid.replace(E_MAX=low), grid.replace(E_MAX=high))]
+        if "N_ENERGY" in self.keys:  # spare nodes, which lie as close in both
+            wider = math.sqrt(high / low)
+            nodes = min(2 * grid["N_ENERGY"], _RUNGS["N_ENERGY"][-1] // wider)
+            coarse, fine = grids[0]
+            spare = coarse.replace(N_ENERGY=nodes), fine.replace(N_ENERGY=round(nodes * wider))
+            grids.insert(0, spare)
+        return next((Comparison(*pair, factor) for pair in grids if self.can_follow(pair[1])), None)
 
     def can_search(self, grid: Case, growth: float) -> bool:
         """Whether a search is within reach, if it has to show that nothing grows faster."""

@@ -44,7 +44,7 @@ class Refinement:
             if not tracked:
                 finer = self._confirm(found)
                 tracked = self._growing(finer)
-                if not (tracked and self._can_search(self._grid_of(finer), tracked[0].gamma)):
+                if not (tracked and self._affords(self._grid_of(finer), tracked[0].gamma)):
                     return self._finished(finer)
             moved, errors = self._refine(tracked, searches=True)
             if moved.grid != found.grid:
@@ -78,12 +78,17 @@ class Refinement:
     def _grid_of(self, spectrum: Spectrum) -> Case:
         return self._ladder.nearest(spectrum.case)
 
-    def _can_search(self, grid: Case, growth: float) -> bool:
-        return self._ladder.can_search(grid, max(growth, self._negligible))
+    def _affords(self, grid: Case, growth: float | None) -> bool:
+        """With a growth rate, a search for faster modes must be within reach too."""
+        searchable = growth is None or self._ladder.can_search(grid, max(growth, self._negligible))
+        return searchable and self._ladder.can_follow(grid)
+
+    def _grows(self, mode: Mode) -> bool:
+        return mode.converged and mode.gamma > self._negligible
 
     def _growing(self, spectrum: Spectrum) -> Spectrum:
         pairs = zip(spectrum, spectrum.seeds, strict=True)
-        kept = [(m, seed) for m, seed in pairs if m.converged and m.gamma > self._negligible]
+        kept = [(m, seed) for m, seed in pairs if self._grows(m)]
         return replace(spectrum, modes=tuple(m for m, _ in kept), seeds=tuple(s for _, s in kept))
 
     def _confirm(self, found: Spectrum) -> Spectrum:
@@ -92,7 +97,7 @@ class Refinement:
         for name in self._ladder.keys:
             finer = (name != "E_MAX" and self._ladder.above(finer, name)) or finer
         bound = _LOOSER * self._negligible
-        if finer is grid or not self._can_search(finer, bound):
+        if finer is grid or not self._affords(finer, bound):
             notice = "no finer grid was within reach, to confirm that nothing grows faster"
             return replace(found, modes=tuple(map(self._unchecked, found)), notices=(notice,))
         looser = replace(self._request, stable_below=bound)
@@ -103,41 +108,34 @@ class Refinement:
         return replace(found, notices=(f"with {place} too, nothing grows faster than {bound:.2g}",))
 
     def _refine(self, tracked: Spectrum, *, searches: bool) -> tuple[Spectrum, GridErrors | None]:
-        """The modes on the grid where they have converged. No errors if one was lost on the way."""
-        keys, shifts, out_of_reach = self._ladder.keys, dict[str, Complex](), set[str]()
+        """The modes on the grid where they have converged. No errors if one stopped growing."""
+        keys, count = self._ladder.keys, self._request.count
+        by_key, out_of_reach = dict[str, Complex](), set[str]()
         stale = set[str]()  # measured on an earlier grid: enough to choose a key, but not to finish
         self._rates.clear()
         while True:
-            shifts |= {name: self._shift(tracked, name) for name in keys if name not in shifts}
-            errors = GridErrors(tracked.modes, shifts, self._request.count, self._negligible)
-            excess = {name: errors.excess(name) for name in keys if name not in out_of_reach}
-            if np.max(np.linalg.norm([*excess.values()], axis=0)) <= 1:
-                if not stale:
-                    return tracked, errors
-                shifts, stale = {name: shifts[name] for name in keys if name not in stale}, set()
+            by_key |= {name: self._error(tracked, name) for name in keys if name not in by_key}
+            errors = GridErrors(tracked.modes, by_key, count, self._negligible)
+            worst = errors.key_to_raise([name for name in keys if name not in out_of_reach])
+            if worst is None and not stale:
+                return tracked, errors
+            if worst is None:
+                by_key, stale = {name: by_key[name] for name in keys if name not in stale}, set()
                 continue
-            worst = max(excess, key=lambda name: excess[name].max())
             grid = self._ladder.above(self._grid_of(tracked), worst)
-            within_reach = grid and self._ladder.can_follow(grid)
-            if not (
-                grid
-                and within_reach
-                and (not searches or self._can_search(grid, errors.last_growth))
-            ):
-                out_of_reach.add(worst)
+            if grid is None or not self._affords(grid, errors.last_growth if searches else None):
+                out_of_reach |= {worst, "E_MAX"} if worst == "N_ENERGY" else {worst}
                 continue
             moved = self._follow(grid, tracked)
             if not searches and moved.status == "unconverged":
                 return tracked, errors
-            if searches and len(survivors := self._growing(moved)) < len(moved):
-                if not survivors or not all(
-                    mode in survivors for mode in moved[: self._request.count]
-                ):
-                    return survivors, None
-                moved, shifts = survivors, {}
+            if searches and not all(map(self._grows, moved[:count])):
+                return self._growing(moved), None
+            if searches and not all(map(self._grows, moved)):  # a rival has died
+                moved, by_key = self._growing(moved), {}
                 self._rates.clear()
-            shifts.pop(worst, None)
-            tracked, stale = moved, set(shifts)
+            by_key.pop(worst, None)
+            tracked, stale = moved, set(by_key)
 
     def _follow(self, grid: Case, tracked: Spectrum) -> Spectrum:
         share = min(abs(mode.gamma) / abs(mode.eigenvalue) for mode in tracked)
@@ -153,16 +151,12 @@ class Refinement:
             self._rates[place] = np.array([m.eigenvalue if m.converged else UNKNOWN for m in modes])
         return self._rates[place]
 
-    def _shift(self, tracked: Spectrum, name: str) -> Complex:
-        """From the present grid to one that is twice as fine in this key, or as near as can be."""
-        ladder, grid = self._ladder, self._grid_of(tracked)
-        if name == "E_MAX" and "N_ENERGY" in ladder.keys:
-            # With spare nodes, so that thinning them out does not count as an error of E_MAX.
-            grid = ladder.probe(grid, "N_ENERGY") or grid
-        if finer := ladder.probe(grid, name):
-            return self._rates_on(finer, tracked) - self._rates_on(grid, tracked)
-        is_highest = name == "E_MAX" and ladder.above(grid, name) is None
-        return np.full(len(tracked), 0j if is_highest else UNKNOWN)
+    def _error(self, tracked: Spectrum, name: str) -> Complex:
+        grids = self._ladder.comparison(self._grid_of(tracked), name)
+        if grids is None:
+            return np.full(len(tracked), UNKNOWN)
+        coarse, fine = (self._rates_on(grid, tracked) for grid in (grids.coarse, grids.fine))
+        return np.asarray(grids.factor * (fine - coarse))
 
     def _finished(self, found: Spectrum, errors: GridErrors | None = None) -> Spectrum:
         count, bound = self._request.count, found.growth_bound
