@@ -1,6 +1,7 @@
 """Eigenmodes: against the matrix of the step, against a run, and against CGYRO."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -17,7 +18,9 @@ from support import (
 
 from gyroweave import InputError, Simulation
 from gyroweave.backends import Part
-from gyroweave.solver.eigenmodes import dense, modes
+from gyroweave.solver import resources
+from gyroweave.solver.eigenmodes import davidson, dense, modes
+from gyroweave.solver.eigenmodes.request import Request
 
 ITG = ADIABATIC | {"N_THETA": 8, "N_ENERGY": 2, "DELTA_T": 0.05, "DLNTDR_1": 4, "KY": 0.3}
 STABLE = ITG | {"DLNTDR_1": 0, "DLNNDR_1": 0}
@@ -59,7 +62,7 @@ def test_the_search_finds_the_three_leading_modes_of_the_matrix(keys, monkeypatc
     case = small_case(keys)
     found = modes(case, 3, tolerance=1e-7, threads=1)
     assert found.time_step == case["DELTA_T"]
-    assert found.steps < case.grid.unknowns
+    assert all_rates(case)[3].imag <= found.growth_bound
     np.testing.assert_allclose([*map(rate, found)], all_rates(case)[:3], rtol=1e-5)
 
 
@@ -69,6 +72,15 @@ def test_a_stable_case_is_called_stable_and_its_damped_modes_are_in_order():
     found = modes(case, 3, threads=1)
     assert found.stable
     assert_close([mode.gamma for mode in found], all_rates(case)[:3].imag, 1e-6)
+
+
+def test_stable_comes_with_a_bound_that_can_be_tightened():
+    case = small_case(STABLE)
+    usual, tight = modes(case, threads=1), modes(case, stable_below=1e-3, threads=1)
+    assert usual.stable
+    assert tight.stable
+    assert all_rates(case)[0].imag <= tight.growth_bound <= 1e-3
+    assert usual.growth_bound <= 0.005
 
 
 def test_a_mode_keeps_its_shape_and_its_weights_in_a_run(itg):
@@ -92,6 +104,22 @@ def test_both_parities_are_found_and_named():
         assert np.vdot(phi, phi[::-1]).real / np.vdot(phi, phi).real == pytest.approx(
             mode.evenness, abs=0.05
         )
+
+
+@pytest.mark.parametrize("parity", ["ballooning", "tearing"])
+def test_a_parity_can_be_chosen(parity):
+    case = small_case(ITG, N_RADIAL=5, DLNTDR_1=8)
+    expected = next(mode for mode in modes(case, 4, threads=1) if mode.parity == parity)
+    (found,) = modes(case, parity=parity, threads=1)
+    assert (found.parity, rate(found)) == (parity, pytest.approx(rate(expected), rel=1e-3))
+
+
+def test_the_errors_of_removing_modes_do_not_pose_as_a_mode(monkeypatch):
+    monkeypatch.setattr("gyroweave.solver.eigenmodes.evolution._MOST_ERROR", 100)
+    case = small_case(ITG, N_RADIAL=5, DLNTDR_1=8)
+    found = modes(case, 4, tolerance=1e-3, threads=1)
+    assert found.status == "unstable"
+    np.testing.assert_allclose([*map(rate, found)], all_rates(case)[:4], rtol=2e-3)
 
 
 def test_an_unstable_step_is_shortened(itg):
@@ -132,9 +160,44 @@ def test_the_search_serves_every_model(keys):
     assert rate(modes(case, threads=1)[0]) == pytest.approx(expected, rel=1e-3)
 
 
-def test_too_few_iterations_are_not_called_stable():
-    found = modes(small_case(ITG), max_iterations=2, threads=1)
-    assert (found.status, found[0].converged) == ("unconverged", False)
+@pytest.mark.parametrize("keys", [ITG, STABLE], ids=["unstable", "stable"])
+def test_too_few_iterations_give_no_verdict(keys):
+    found = modes(small_case(keys), max_iterations=2, threads=1)
+    assert (found.status, found[0].converged, found[0].resolved) == ("unconverged", False, False)
+
+
+def test_a_search_that_stalls_falls_back_on_stepping(itg, monkeypatch):
+    monkeypatch.setattr(davidson.Preconditioner, "__call__", lambda _, r: np.roll(r, 7))
+    found = modes(itg.case, threads=1)
+    assert (found.status, rate(found[0])) == ("unstable", pytest.approx(rate(itg[0]), rel=1e-3))
+
+
+def test_a_search_that_is_short_of_memory_steps_within_it(monkeypatch):
+    case = small_case(ITG, N_RADIAL=16, N_THETA=16, N_XI=16, N_ENERGY=4, DLNTDR_1=8, DELTA_T=0.02)
+    expected, states = modes(case, threads=1), 50 * case.grid.state_bytes
+    monkeypatch.setattr(resources, "memory_needed", lambda *_: {})  # leaves only the search's own
+    assert Request().memory_wanted(case) > 5 * states
+    tracemalloc.start()
+    try:
+        found = modes(case, threads=1, memory=states)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (found.status, rate(found[0])) == ("unstable", pytest.approx(rate(expected[0]), 1e-3))
+    assert peak < states
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"COLLISION_MODEL": 2, "NU_EE": 2}, {"KY": 8, "DLNTDR_2": 6, "NU_EE": 2, "DELTA_T": 0.002}],
+    ids=["stiff scattering", "classical diffusion"],
+)
+def test_a_mode_is_carried_to_a_finer_grid_in_few_steps(keys):
+    case = small_case(
+        {"N_THETA": 8, "N_ENERGY": 6, "DLNTDR_1": 6, "E_MAX": 8, "MASS_2": 3e-4}, keys
+    )
+    found = modes(case.replace(N_ENERGY=12), start=modes(case, threads=1), follow=True, threads=1)
+    assert (found.status, found.steps < 100) == ("unstable", True)
 
 
 @pytest.mark.parametrize(
@@ -142,6 +205,9 @@ def test_too_few_iterations_are_not_called_stable():
     [
         ({}, {"count": 0}, "number of modes"),
         ({}, {"tolerance": float("nan")}, "tolerance"),
+        ({}, {"parity": "even"}, "ballooning or tearing"),
+        ({}, {"stable_below": 0}, "growth rate"),
+        ({}, {"follow": True}, "no branch to follow"),
         ({"ZF_TEST_MODE": 1}, {}, "ZF_TEST_MODE"),
         ({"N_RADIAL": 4000, "N_XI": 128, "N_THETA": 128}, {}, "memory"),
     ],
@@ -157,6 +223,7 @@ def test_the_command_prints_and_keeps_the_modes(tmp_path, itg):
     (mode,) = json.loads(done.stdout)["modes"]
     assert complex(mode["omega"], mode["gamma"]) == pytest.approx(rate(itg[0]), rel=1e-4)
     assert mode["residual"] < 1e-4
+    assert mode["resolved"] == itg[0].resolved
     assert json.loads((tmp_path / "modes.json").read_text())["modes"] == [mode]
     assert (tmp_path / "m.png").read_bytes().startswith(b"\x89PNG")
 

@@ -6,7 +6,7 @@ Electrons are adiabatic, temperatures are equal, and speeds are in √(T/m).
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,4 +96,5 @@ def eigenvalue(case: Case, guess: complex) -> complex:
         density = sum(_density(case, orbit, omega) for orbit in _orbits(epsilon))
         return complex(min(np.linalg.eigvals(np.linalg.solve(overlaps, density)) - 2, key=abs))
 
-    return complex(optimize.newton(charge, guess, x1=guess + 0.003j, tol=1e-5))
+    secant: Callable[..., complex] = optimize.newton  # its annotations leave out complex roots
+    return complex(secant(charge, guess, x1=guess + 0.003j, tol=1e-5))

@@ -7,6 +7,7 @@ It takes a quarter of a core-hour. With --keep, the modes are stored there and n
 
 import math
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -49,16 +50,16 @@ s = 0.8, r/R = 0.18, R/a = 2.778, a/L_T = 2.49 and a/L_n = 0.8. No case has coll
 are in c_s/a with c_s = √(T/m).
 """
 BY_ORBITS = """\
-At ky ρ = 0.5 the mode grows ten times more slowly than it oscillates, so its resonance with the
-magnetic drift is narrow in energy, and the rate depends on where a grid happens to sample it. Ours is
-0.041, 0.031, 0.039 and 0.043 with 8, 12, 18 and 32 speeds. CGYRO too gives 0.039 with 18.
-The length of the line, the radial dissipation, the pitch grid and the step each move it by under 1%,
-and the parallel dissipation by 3%.
+At ky ρ = 0.5 the mode grows ten times more slowly than it oscillates. Its resonance with the
+magnetic drift is then narrow in energy, and the rate depends on where a grid happens to sample it.
+Ours is 0.041, 0.031, 0.039 and 0.043 with 8, 12, 18 and 32 speeds, and CGYRO too gives 0.039 with
+18. The length of the line, the radial dissipation, the pitch grid and the step each move it by
+under 1%, and the parallel dissipation by 3%.
 
-`tools/orbit_integrals.py` solves the same problem by integration along each orbit, with 80 speeds and
-no dissipation. It agrees with our converged rate, and not with the published one, which was computed
-with 16 Laguerre polynomials in the magnetic moment. Its mirror force is exact, where CGYRO's s-α model
-keeps dB/dθ to first order in r/R; that adds 2% to our rate at ky ρ = 0.5."""
+`tools/orbit_integrals.py` solves the same problem by integration along each orbit, with 80 speeds
+and no dissipation. It agrees with our converged rate and not with the published one, which was
+computed with 16 Laguerre polynomials in the magnetic moment. Its mirror force is exact. CGYRO's
+s-α model keeps dB/dθ to first order in r/R, which adds 2% to our rate at ky ρ = 0.5."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Row:
 class Section:
     title: str
     text: str
-    grid: dict[str, float]  # empty if `scan` chooses it
+    grid: Mapping[str, float]  # empty if `scan` chooses it
     rows: list[Row]
     against: str = "published"
 

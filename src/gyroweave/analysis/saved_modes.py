@@ -8,7 +8,7 @@ from typing import Any
 from gyroweave.case import Case
 from gyroweave.files import read_object, save_whole
 from gyroweave.solver.eigenmodes import Spectrum
-from gyroweave.solver.eigenmodes.ladder import left_out
+from gyroweave.solver.eigenmodes.ladder import choosable
 from gyroweave.solver.eigenmodes.mode import describe_grid
 
 MODES_FILE = "modes.json"
@@ -30,7 +30,7 @@ def read_stored(path: Path) -> dict[str, Any] | None:
 
 def is_current(stored: Mapping[str, Any], case: Case) -> bool:
     """Setting a grid key to its default is a change too, since it is then no longer chosen."""
-    same_choice = stored.get("chosen", [*left_out(case)]) == [*left_out(case)]
+    same_choice = stored.get("chosen", [*choosable(case)]) == [*choosable(case)]
     return stored.get("input") == dict(case) and same_choice
 
 
@@ -72,7 +72,7 @@ def verdict(answer: Mapping[str, Any]) -> str:
 
 
 def grid_sentence(answer: Mapping[str, Any]) -> str:
-    chosen = f", with {', '.join(answer['chosen'])} chosen" if answer["chosen"] else ""
-    return (
-        f"The grid is {describe_grid(answer['grid'])}{chosen}. The step is {answer['time_step']:g}."
-    )
+    text = f"The grid is {describe_grid(answer['grid'])}, and DELTA_T={answer['time_step']:g}."
+    if chosen := ", ".join(answer["chosen"]):
+        text += f" Chosen here: {chosen}; `run` takes CGYRO's defaults unless the input sets them."
+    return text

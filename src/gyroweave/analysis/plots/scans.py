@@ -27,7 +27,7 @@ def draw_scan(figure: Figure, data: xr.Dataset, names: list[str]) -> None:
     data = data.sortby(along)
     indices = list(np.ndindex(*(data.sizes[name] for name in others)))
     turbulent, x = "gamma" not in data, data[along].values
-    spans_decades = x[0] > 0 and x[-1] >= _DECADES * x[0]
+    spans_decades = bool(x[0] > 0 and x[-1] >= _DECADES * x[0])
     over_ky = spans_decades and along == "KY" and not turbulent
     if over_ky:  # or the electron scales would flatten the ion scales
         data = data.assign({name: data[name] / data["KY"] for name in _RATES if name in data})

@@ -17,7 +17,7 @@ from gyroweave.case import Case
 from gyroweave.errors import GyroweaveError, InputError, RunError
 from gyroweave.files import save_whole
 from gyroweave.solver.eigenmodes import Spectrum, modes
-from gyroweave.solver.eigenmodes.ladder import left_out
+from gyroweave.solver.eigenmodes.ladder import choosable
 from gyroweave.solver.eigenmodes.mode import GRID_KEYS
 from gyroweave.solver.eigenmodes.request import TOLERANCE, Request
 from gyroweave.solver.eigenmodes.seed import Seed
@@ -75,7 +75,7 @@ class Method:
         """
         asked: tuple[object, ...] = (self.target_error, self.precision)
         if not self.nonlinear:
-            asked = (self.count, self.tolerance, self.parity, self.stable_below, left_out(case))
+            asked = (self.count, self.tolerance, self.parity, self.stable_below, choosable(case))
             asked += (self.follow, reached_from)
         shape = case.fourier_shape
         surface = [shape.coefficients.tolist(), shape.derivatives.tolist()] if shape else None

@@ -8,9 +8,10 @@ from threadpoolctl import threadpool_limits
 
 from gyroweave.case import Case
 from gyroweave.errors import InputError
+from gyroweave.solver.eigenmodes.effort import Watcher, unwatched
 from gyroweave.solver.eigenmodes.mode import Spectrum
 from gyroweave.solver.eigenmodes.refinement import Refinement
-from gyroweave.solver.eigenmodes.request import TOLERANCE, Request, Watcher, unwatched
+from gyroweave.solver.eigenmodes.request import TOLERANCE, Request
 from gyroweave.solver.eigenmodes.seed import Seed
 from gyroweave.solver.eigenmodes.step import single_harmonic
 

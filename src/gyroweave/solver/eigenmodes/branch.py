@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from gyroweave.model.arrays import Complex
 from gyroweave.solver.eigenmodes.davidson import Davidson
+from gyroweave.solver.eigenmodes.effort import Effort
 from gyroweave.solver.eigenmodes.evolution import Evolution
 from gyroweave.solver.eigenmodes.request import Request
 from gyroweave.solver.eigenmodes.search import Findings
 from gyroweave.solver.eigenmodes.seed import Seed
 from gyroweave.solver.eigenmodes.step import Eigenpair, Step
 
-_PROGRESS = "following a mode"
 _SAME_BRANCH = 0.8  # the likeness of a mode to its seed
 _ATTEMPTS_AT = (
     3,
@@ -31,9 +31,11 @@ def follow(step: Step, request: Request, seeds: Sequence[Seed]) -> Findings:
 
 class _Follower:
     def __init__(self, step: Step, request: Request) -> None:
-        self._step, self._request, self._iterations = step, request, 0
+        self._step, self._request = step, request
+        self._effort = Effort(request.max_iterations, request.watch)
+        self._effort.progress = "following a mode"
         self._room = request.require_room(step.model.case)
-        self._davidson = Davidson(step, self._iterate, preconditioned=self._room.preconditioned)
+        self._davidson = Davidson(step, self._effort, preconditioned=self._room.preconditioned)
         self.pairs: list[Eigenpair] = []
 
     def add(self, seed: Seed) -> float:
@@ -52,17 +54,12 @@ class _Follower:
     def _evolved(self, h: Complex, growth: float) -> Iterator[Complex]:
         """Ever better approximations to the mode that is most like h, by stepping."""
         request, step = self._request, self._step
-        evolution = Evolution(step, h, self._room.snapshots, lambda: request.watch(_PROGRESS))
+        evolution = Evolution(step, h, self._room.snapshots, self._effort)
         e_fold = 1 / max(growth, _SLOWEST * request.negligible_growth(step.model.case))
         for e_folds in _ATTEMPTS_AT:
             while evolution.time < e_folds * e_fold and not evolution.complete:
-                if not self._iterate(math.inf):
+                if self._effort.spent:
                     return
                 evolution.advance()
             # The first vector of the basis is h, so the first coordinate is the likeness to h.
             yield evolution.state(max(evolution.candidates(), key=lambda c: abs(c.coordinates[0])))
-
-    def _iterate(self, _residual: float) -> bool:
-        self._iterations += 1
-        self._request.watch(_PROGRESS)
-        return self._iterations <= (self._request.max_iterations or math.inf)

@@ -4,11 +4,12 @@ Each iteration adds the preconditioned residual of the mode to a space of states
 mode that it is given, and says nothing about any other.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from gyroweave.model.arrays import Complex
+from gyroweave.solver.eigenmodes.effort import Effort
 from gyroweave.solver.eigenmodes.preconditioner import Preconditioner
 from gyroweave.solver.eigenmodes.step import Eigenpair, Step
 from gyroweave.solver.eigenmodes.subspace import RitzPair, Subspace
@@ -21,12 +22,9 @@ _DISTINCT = 0.03  # a state with less than this outside the known modes is taken
 
 
 class Davidson:
-    def __init__(self, step: Step, tick: Callable[[float], bool], *, preconditioned: bool) -> None:
-        """`tick` is told each residual, and says whether to go on.
-
-        Without the preconditioner and its memory, a state is only judged and not improved.
-        """
-        self._step, self._tick = step, tick
+    def __init__(self, step: Step, effort: Effort, *, preconditioned: bool) -> None:
+        """Without the preconditioner and its memory, a state is only judged and not improved."""
+        self._step, self._effort = step, effort
         self._preconditioned = preconditioned
         self._preconditioner: Preconditioner | None = None
 
@@ -60,8 +58,10 @@ class Davidson:
                 best = Eigenpair(pair.rate, h, error)
             history.append(best.residual)
             stalled = len(history) > _PATIENCE and 2 * history[-1] > history[-1 - _PATIENCE]
-            if error <= tolerance or stalled or not (self._preconditioned and self._tick(error)):
+            if error <= tolerance or stalled or self._effort.spent or not self._preconditioned:
                 return best
+            self._effort.count_iteration()
+            self._effort.report(f"; residual {error:.0e}")
             shift = pair.rate
             if rate is not None and error > 1:
                 shift = rate

@@ -7,13 +7,13 @@ gives every mode a c that is almost never small, so there is no mode where Σ |q
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
 from gyroweave.model.arrays import Complex
+from gyroweave.solver.eigenmodes.effort import Effort
 from gyroweave.solver.eigenmodes.step import Step
 from gyroweave.solver.eigenmodes.subspace import NOTHING_NEW, overlaps, recombine
 
@@ -21,7 +21,7 @@ RISK = 1e-3  # the chance that noise gives a mode less than the amplitude that t
 _FIRST_INTERVAL = 50  # steps; with fewer, the orthogonalisation would cost more than a tenth
 _LONGEST_BURST = 400  # steps between two chances to stop
 _MOST_E_FOLDS = 2.0  # by which a mode that is set aside may grow before it is removed again
-_TRUSTED = 10  # what must be left of a vector without a mode, over the residual of that mode
+_MOST_ERROR = 0.05  # that removing modes after the event may leave in the relation of the basis
 _FARTHER = np.array([0, 0.25, 0.5, 1, 2, 4])  # e-folds beyond a bound, at which it is tested too
 
 
@@ -37,9 +37,9 @@ class Candidate:
 class Evolution:
     """Modes that have been set aside are removed as it goes, so it tells only of the others."""
 
-    def __init__(self, step: Step, start: Complex, capacity: int, tick: Callable[[], None]) -> None:
-        """The bound holds if `start` is the step's `noise`. `tick` is called between bursts."""
-        self._step, self._tick = step, tick
+    def __init__(self, step: Step, start: Complex, capacity: int, effort: Effort) -> None:
+        """The bound holds if `start` is the step's `noise`."""
+        self._step, self._effort = step, effort
         self._steps, self._burst = _FIRST_INTERVAL, _LONGEST_BURST
         self._capacity = capacity = capacity - capacity % 2
         self._basis = np.empty((capacity + 1, start.size), dtype=complex)
@@ -67,6 +67,14 @@ class Evolution:
         self._basis[0], self._size = h / norm, 0
         self._amplitude /= norm
         self._hessenberg[:] = 0
+        self._error = 0.0
+
+    def shed_errors(self) -> bool:
+        """Begin again, if modes were set aside after the start. Their errors can pose as a mode."""
+        had_errors = self._error > 0
+        if had_errors:
+            self._begin(self._basis[0])
+        return had_errors
 
     def _without_aside(self, h: Complex) -> Complex:
         if not len(self._aside):
@@ -81,7 +89,7 @@ class Evolution:
         h = self._basis[k]
         for done in range(0, self._steps, self._burst):
             h = self._without_aside(step(h, min(self._burst, self._steps - done)))
-            self._tick()
+            self._effort.report()
         first = step.norm(h)
         for _ in range(2):  # one pass leaves too much rounding
             shares = overlaps(self._basis[: k + 1], step.dual(h))
@@ -92,6 +100,7 @@ class Evolution:
         self._hessenberg[k + 1, k] = length * is_new
         self._basis[k + 1] = h / length if is_new else 0
         self._size += 1
+        self._effort.count_iteration()
 
     def _double_interval(self) -> None:
         """Every second state spans half of the basis. Their Arnoldi vectors cost no step."""
@@ -138,8 +147,9 @@ class Evolution:
         # Without the mode the basis is Z R, with Z orthonormal, and A Z = Z R H R⁻¹. From where the
         # basis held the mode nearly whole, R⁻¹ magnifies its residual, so that part is made again.
         shares = overlaps(self._basis[: self._size + 1 - self.complete], step.dual(self._aside[-1]))
-        error = max(_TRUSTED * residual / norm * self._interval, 1e-4)
-        k = int(np.count_nonzero(1 - np.cumsum(np.abs(shares) ** 2) > error**2)) - 1
+        left = np.sqrt((1 - np.cumsum(np.abs(shares) ** 2)).clip(1e-14))
+        errors = (self._error + max(residual / norm * self._interval, 1e-6)) / left
+        k = int(np.count_nonzero(errors < _MOST_ERROR)) - 1
         if k < 1:
             self._begin(self._basis[0])
             return
@@ -152,7 +162,7 @@ class Evolution:
         rebased = r @ self._hessenberg[: k + 1, :k] @ inverse[:k, :k]
         self._hessenberg[:] = 0
         self._hessenberg[: k + 1, :k] = rebased
-        self._size = k
+        self._size, self._error = k, float(errors[k])
         self._amplitude /= r[0, 0].real
 
     def excludes(self, growth: float) -> bool:

@@ -46,5 +46,7 @@ def _share_of_short_waves(rows: Complex) -> float:
 def _share_of_high_orders(values: Complex, nodes: Real, weights: Real) -> float:
     """`values` has the nodes on its last axis, and the root of their weights as a factor."""
     polynomials = np.sqrt(weights)[:, None] * legendre.legvander(nodes, nodes.size - 1)
-    highest = np.linalg.qr(polynomials)[0][:, -max(1, nodes.size // 4) :]
+    # In pitch an even and an odd one at least, since a mode may have only one kind.
+    least = 2 if np.allclose(nodes, -nodes[::-1]) else 1
+    highest = np.linalg.qr(polynomials)[0][:, -max(least, nodes.size // 4) :]
     return float(np.linalg.norm(values @ highest) ** 2 / (np.linalg.norm(values) ** 2 or 1))

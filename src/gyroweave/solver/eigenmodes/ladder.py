@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gyroweave.case import Case
+from gyroweave.case.keys import KEYS
 from gyroweave.model import Model
 from gyroweave.model.collisions.operator import CollisionOperator
 from gyroweave.solver.eigenmodes.mode import GRID_KEYS
@@ -38,8 +39,16 @@ class Comparison:
     factor: float
 
 
-def left_out(case: Case) -> tuple[str, ...]:
-    return tuple(name for name in GRID_KEYS if not case.is_set(name))
+def choosable(case: Case) -> tuple[str, ...]:
+    """The grid keys that the input leaves out, and that can be refined."""
+    return tuple(n for n in GRID_KEYS if not case.is_set(n) and len(_rungs(case, n)) > 1)
+
+
+def _rungs(case: Case, name: str) -> list[int]:
+    if name == "E_MAX" and case.is_set("N_ENERGY"):
+        return [top for top, nodes in _NODES_FOR.items() if nodes <= case["N_ENERGY"]]
+    lines = case.integer("BOX_SIZE") if name == "N_RADIAL" and case.grid.n_toroidal == 1 else 1
+    return [lines * rung for rung in _RUNGS[name] if KEYS[name].allowed.accepts(lines * rung)]
 
 
 @dataclass(frozen=True)
@@ -51,29 +60,21 @@ class Ladder:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """Those that can be refined."""
-        return tuple(name for name in left_out(self.case) if len(self._rungs(name)) > 1)
-
-    def _rungs(self, name: str) -> list[int]:
-        case = self.case
-        if name == "E_MAX" and case.is_set("N_ENERGY"):
-            return [top for top, nodes in _NODES_FOR.items() if nodes <= case["N_ENERGY"]]
-        lines = case.integer("BOX_SIZE") if name == "N_RADIAL" else 1
-        return [lines * rung for rung in _RUNGS[name] if lines * rung <= 32768] or [lines]
+        return choosable(self.case)
 
     def lowest(self) -> Case:
-        return self.case.replace(**{name: self._rungs(name)[0] for name in self.keys})
+        return self.case.replace(**{name: _rungs(self.case, name)[0] for name in self.keys})
 
     def nearest(self, other: Case) -> Case:
         """The lowest grid that is as fine as that of another case."""
         keys = {}
         for name in self.keys:
-            rungs = self._rungs(name)
+            rungs = _rungs(self.case, name)
             keys[name] = next((rung for rung in rungs if rung >= other[name]), rungs[-1])
         return self.case.replace(**keys)
 
     def above(self, grid: Case, name: str, rungs: int = 1) -> Case | None:
-        higher = [rung for rung in self._rungs(name) if rung > grid[name]]
+        higher = [rung for rung in _rungs(self.case, name) if rung > grid[name]]
         return grid.replace(**{name: higher[rungs - 1]}) if len(higher) >= rungs else None
 
     def comparison(self, grid: Case, name: str) -> Comparison | None:
@@ -83,7 +84,7 @@ class Ladder:
         for rungs in (2, 1):
             if (finer := self.above(grid, name, rungs)) and self.can_follow(finer):
                 return Comparison(grid, finer, _SECOND_ORDER)
-        lower = [rung for rung in self._rungs(name) if rung < grid[name]]
+        lower = [rung for rung in _rungs(self.case, name) if rung < grid[name]]
         return Comparison(grid.replace(**{name: lower[-1]}), grid, _SECOND_ORDER) if lower else None
 
     def _comparison_of_tops(self, grid: Case) -> Comparison | None:

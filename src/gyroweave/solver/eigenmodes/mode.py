@@ -77,7 +77,7 @@ class Spectrum(Sequence[Mode]):
     case: Case = field(repr=False)  # as it was given
     growth_bound: float | None  # no mode that is not listed grows faster; None for a branch
     grid: dict[str, float]  # the value of each of GRID_KEYS
-    chosen: tuple[str, ...] = ()  # those of them that the input leaves out
+    chosen: tuple[str, ...] = ()  # those of them that were chosen, since the input leaves them out
     parity: str | None = None  # if only one was asked for
     seeds: tuple[Seed, ...] = field(default=(), repr=False)  # for a similar case to start from
 

@@ -15,7 +15,7 @@ from gyroweave.case import Case
 from gyroweave.model.arrays import Complex
 from gyroweave.solver.eigenmodes import spectra
 from gyroweave.solver.eigenmodes.grid_errors import UNKNOWN, GridErrors
-from gyroweave.solver.eigenmodes.ladder import Ladder, left_out
+from gyroweave.solver.eigenmodes.ladder import Ladder
 from gyroweave.solver.eigenmodes.mode import GRID_KEYS, Mode, Spectrum, describe_grid
 from gyroweave.solver.eigenmodes.request import Request
 from gyroweave.solver.eigenmodes.seed import Seed
@@ -172,7 +172,7 @@ class Refinement:
             seeds=found.seeds[:count],
             steps=self._steps,
             growth_bound=None if bound is None else max([bound, *rivals]),
-            chosen=left_out(self._ladder.case),
+            chosen=self._ladder.keys,
             parity=self._request.parity,
         )
 

@@ -1,7 +1,6 @@
 """What is asked of a search for modes, and the memory that it may spend on that."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from gyroweave.backends.default import for_eigenmodes
@@ -10,6 +9,7 @@ from gyroweave.errors import InputError
 from gyroweave.model import Model
 from gyroweave.solver import resources
 from gyroweave.solver.eigenmodes import davidson
+from gyroweave.solver.eigenmodes.effort import Watcher, unwatched
 from gyroweave.solver.eigenmodes.preconditioner import stored_states
 
 TOLERANCE = 1e-4
@@ -23,12 +23,6 @@ _TEMPORARY = 16
 _PER_MODE = 6
 _SPARE_MODES, _FEWEST_SPARE_MODES = 24, 1  # that are found on the way, and not asked for
 _USABLE = 0.8  # of the memory
-
-Watcher = Callable[[str], None]
-
-
-def unwatched(_progress: str) -> None:
-    pass
 
 
 @dataclass(frozen=True)

@@ -14,19 +14,20 @@ import numpy as np
 from gyroweave.model.arrays import Complex
 from gyroweave.solver.eigenmodes import dense
 from gyroweave.solver.eigenmodes.davidson import Davidson
+from gyroweave.solver.eigenmodes.effort import Effort
 from gyroweave.solver.eigenmodes.evolution import Candidate, Evolution
 from gyroweave.solver.eigenmodes.request import Request
 from gyroweave.solver.eigenmodes.seed import Seed
 from gyroweave.solver.eigenmodes.step import Eigenpair, Step, UnstableStepError
 
-_TIE = (
-    0.01  # growth rates that differ by this share, or by a fifth of the negligible one, are equal
-)
-_LONGEST = 30  # the time to give up at, in e-folds of the negligible growth rate
+# Growth rates are equal if they differ by this share, or by a fifth of the negligible one.
+_TIE = 0.01
+_LONGEST = 30  # the time to give up at, for each mode, in e-folds of the negligible growth rate
 _LOOSEST_ASIDE = 1e-3  # a rougher mode cannot be removed cleanly
 _EMERGED, _CLEAR = 0.1, 0.002  # the uncertainty of a candidate over its growth rate
-_NEARLY_BOUNDED = 1.3
+_NEARLY_BOUNDED = 1.3  # the bound over a growth rate, at which removing its mode would about do
 _MOST_RIVALS = 2
+_SAME_STATE = 0.9  # a likeness
 
 
 @dataclass(frozen=True)
@@ -44,27 +45,31 @@ class Search:
         self._room = request.require_room(step.model.case)
         self._negligible = request.negligible_growth(step.model.case)
         self._tolerance = min(request.tolerance, _LOOSEST_ASIDE)
-        self._iterations, self._progress = 0, "Setting up"
+        # A mode inherits the residuals of those before it.
+        self._aim = self._tolerance / (10 if request.count > 1 or request.parity else 1)
+        self._effort = Effort(request.max_iterations, request.watch)
         self._found: list[Eigenpair] = []
         self._wanted: list[Eigenpair] = []  # those with the parity asked for, the fastest first
-        self._davidson = Davidson(step, self._iterate, preconditioned=self._room.preconditioned)
+        self._davidson = Davidson(step, self._effort, preconditioned=self._room.preconditioned)
         noise = step.noise(np.random.default_rng(0))
-        self._evolution = Evolution(step, noise, self._room.snapshots, self._report)
+        self._evolution = Evolution(step, noise, self._room.snapshots, self._effort)
         self._failure = (0.0, math.inf)  # the time and the uncertainty of the last failed attempt
 
     def run(self, seeds: Sequence[Seed] = (), *, list_damped: bool = True) -> Findings:
         """Without `list_damped`, no effort goes into the modes that do not grow."""
-        for seed in seeds:
+        for seed in seeds[: self._room.modes - 1]:
             self._converge(seed.state(self._step), seed.rate)
         certain = self._evolve()
-        bound = self._evolution.bound()
+        bound = min(self._evolution.bound(), self._rate_to_beat() if certain else math.inf)
         count = self._request.count
         if certain and list_damped:
             self._rank_the_damped()
         pairs = self._wanted[: self._most_wanted]
-        pairs += islice(self._estimates(bound), max(0, count - len(pairs)) or not certain)
-        pairs.sort(key=lambda pair: -pair.rate.real)
-        pairs = pairs[: self._most_wanted if certain else count]
+        if certain:
+            pairs += islice(self._estimates(bound), max(0, count - len(pairs)))
+        else:  # the fastest may be among those that have not converged
+            pairs += islice(self._estimates(bound), count)
+            pairs = sorted(pairs, key=lambda pair: -pair.rate.real)[:count]
         unlisted = [pair.rate.real for pair in self._wanted if not any(pair is p for p in pairs)]
         return Findings(self._step, pairs, max([bound, *unlisted]), certain)
 
@@ -80,24 +85,30 @@ class Search:
             bounded = evolution.excludes(rate)
             leader = next(iter(evolution.candidates()), None)
             if leader and self._could_rank(leader):
-                if self._is_ripe(leader, bounded) and self._take(leader):
+                ripe = self._is_ripe(leader, bounded)
+                if ripe and self._is_full:
+                    if bounded or leader.growth > rate:
+                        return bounded
+                elif ripe and self._take(leader):
                     continue
                 if leader.uncertainty < leader.growth / 2 and not self._exhausted:
                     bounded = False  # a slow mode is emerging below the bound
             if bounded or evolution.complete or self._exhausted:
                 return bounded
-            self._progress = (
+            self._effort.progress = (
                 f"t = {evolution.time:.3g}, {len(self._wanted)} of {self._request.count} found"
                 + (f", the next grows at about {leader.growth:.2g}" if leader else "")
             )
-            self._iterations += 1
             evolution.advance()
 
     @property
+    def _is_full(self) -> bool:
+        return len(self._found) >= self._room.modes
+
+    @property
     def _exhausted(self) -> bool:
-        step, limit = self._step, self._request.max_iterations or math.inf
-        too_long = step.count * step.time_step * self._negligible > _LONGEST
-        return too_long or self._iterations >= limit or len(self._found) >= self._room.modes
+        time = self._step.count * self._step.time_step
+        return time * self._negligible > _LONGEST * self._request.count or self._effort.spent
 
     def _last_growth(self) -> float:
         """The growth rate above which a further mode would be listed."""
@@ -118,26 +129,38 @@ class Search:
         evolution, (time, uncertainty) = self._evolution, self._failure
         if evolution.time < 1.3 * time and candidate.uncertainty > uncertainty / 10:
             return False
+        if not self._room.preconditioned and self._aim < self._tolerance:
+            # Stepping cannot take out later what a far slower mode inherits from this one.
+            return candidate.uncertainty < self._aim * self._negligible or (
+                bounded and candidate.growth < self._negligible
+            )
         if bounded or candidate.uncertainty <= _CLEAR * candidate.growth:
             return candidate.uncertainty < 2 * candidate.growth
         emerged = candidate.uncertainty < _EMERGED * candidate.growth
         return emerged and evolution.excludes(_NEARLY_BOUNDED * candidate.growth)
 
     def _take(self, candidate: Candidate) -> bool:
-        h = self._evolution.state(candidate)
+        """Whether the evolution has changed."""
+        evolution, h = self._evolution, self._evolution.state(candidate)
         if candidate.uncertainty < _EMERGED * candidate.growth and self._step.garbles(h):
             raise UnstableStepError
-        taken = len(self._found) < self._room.modes and self._converge(h)
-        self._failure = (0.0, math.inf) if taken else (self._evolution.time, candidate.uncertainty)
-        return taken
+        pair = self._converge(h)
+        if pair:
+            doubt = 5 * candidate.uncertainty + _EMERGED * candidate.growth
+            is_ghost = pair.rate.real < candidate.growth - doubt
+        else:
+            is_ghost = candidate.uncertainty < self._aim * candidate.growth
+        changed = (is_ghost and evolution.shed_errors()) or pair is not None
+        self._failure = (0.0, math.inf) if changed else (evolution.time, candidate.uncertainty)
+        return changed
 
-    def _converge(self, h: Complex, rate: complex | None = None) -> bool:
-        pair = self._davidson.refine(h, self._tolerance, self._found, rate)
+    def _converge(self, h: Complex, rate: complex | None = None) -> Eigenpair | None:
+        pair = self._davidson.refine(h, self._aim, self._found, rate)
         if pair is None or pair.residual > self._tolerance:
-            return False
+            return None
         self._add(pair)
         self._evolution.set_aside(pair.state, pair.rate.real, self._step.error_as_rate(pair))
-        return True
+        return pair
 
     def _add(self, pair: Eigenpair) -> None:
         self._found.append(pair)
@@ -159,7 +182,7 @@ class Search:
             self._wanted = list(islice(exact, count))
             return
         for h, _ in islice(self._emerging(), 2 * count + 1):
-            if len(self._wanted) >= count or len(self._found) >= self._room.modes:
+            if len(self._wanted) >= count or self._is_full:
                 return
             pair = self._davidson.refine(h, self._request.tolerance, self._found)
             if pair and pair.residual <= self._request.tolerance:
@@ -171,15 +194,10 @@ class Search:
 
     def _estimates(self, bound: float) -> Iterator[Eigenpair]:
         """Unconverged. Their growth is that in the evolution, which one step would misjudge."""
+        step, any_given = self._step, bool(self._wanted)
         for h, candidate in self._emerging():
-            pair = self._step.judge(h)
-            if all(self._step.likeness(h, found.state) < 0.9 for found in self._found):
+            if all(step.likeness(h, found.state) < _SAME_STATE for found in self._found):
+                pair, any_given = step.judge(h), True
                 yield replace(pair, rate=complex(min(candidate.growth, bound), pair.rate.imag))
-
-    def _iterate(self, residual: float) -> bool:
-        self._iterations += 1
-        self._request.watch(f"{self._progress}; residual {residual:.0e}")
-        return self._iterations <= (self._request.max_iterations or math.inf)
-
-    def _report(self) -> None:
-        self._request.watch(self._progress)
+        if not any_given:  # an answer always has a mode, whose residual then shows its worth
+            yield step.judge(step.noise(np.random.default_rng(0)))

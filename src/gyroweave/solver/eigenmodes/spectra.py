@@ -110,7 +110,7 @@ def _describe(findings: Findings, request: Request) -> Spectrum:
     modes = [_mode(step, pair, request.tolerance) for pair in findings.pairs]
     return Spectrum(
         modes=tuple(modes),
-        status=_status(findings, modes, request.count),
+        status=_status(findings, modes, request),
         time_step=step.time_step,
         steps=step.count,
         notices=(),
@@ -121,14 +121,17 @@ def _describe(findings: Findings, request: Request) -> Spectrum:
     )
 
 
-def _status(findings: Findings, modes: Sequence[Mode], count: int) -> Stability:
+def _status(findings: Findings, modes: Sequence[Mode], request: Request) -> Stability:
     """Only a converged mode makes a case unstable, and only the bound makes it stable."""
-    is_branch = findings.bound == math.inf
-    if not findings.certain or (is_branch and not all(m.converged for m in modes[:count])):
+    step, leader, is_branch = findings.step, modes[0], findings.bound == math.inf
+    if not findings.certain or (is_branch and not all(mode.converged for mode in modes)):
         return "unconverged"
-    if modes[0].converged and modes[0].gamma > findings.step.marginal_growth:
+    if leader.converged and leader.gamma > step.marginal_growth:
         return "unstable"
-    return "damped" if is_branch else "stable"
+    if is_branch:
+        return "damped"
+    bounded = max(findings.bound, leader.gamma) <= request.negligible_growth(step.model.case)
+    return "stable" if bounded else "unconverged"
 
 
 def _mode(step: Step, pair: Eigenpair, tolerance: float) -> Mode:

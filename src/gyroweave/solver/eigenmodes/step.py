@@ -43,8 +43,9 @@ def single_harmonic(case: Case) -> Case:
     keys |= {"THETA_PLOT": 1, "HIPREC_FLAG": 0}
     if case.grid.n_toroidal > 1:
         # Of the BOX_SIZE field lines of that harmonic, this keeps the one through kx = 0.
-        turns = max(1, case.grid.n_radial // case.integer("BOX_SIZE"))
-        keys |= {"N_TOROIDAL": 1, "BOX_SIZE": 1, "N_RADIAL": turns, "UP_ALPHA": 0, "NL_MIN": 0}
+        keys |= {"N_TOROIDAL": 1, "BOX_SIZE": 1, "UP_ALPHA": 0, "NL_MIN": 0}
+        if case.is_set("N_RADIAL"):
+            keys["N_RADIAL"] = max(1, case.grid.n_radial // case.integer("BOX_SIZE"))
     return case.replace(**keys)
 
 
