@@ -9,7 +9,7 @@ import sys
 import pytest
 from support import NONLINEAR, REPOSITORY, command, write_input
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -33,7 +33,10 @@ def test_links_lead_to_sections(page):
 
 def test_the_index_lists_every_page():
     index = (REPOSITORY / "docs" / "README.md").read_text(encoding="utf-8")
-    assert {page.name for page in PAGES if f"]({page.name})" not in index} == {"README.md"}
+    assert {page.name for page in PAGES if f"]({page.name})" not in index} == {
+        "README.md",
+        "CHANGELOG.md",
+    }
 
 
 def test_the_python_example_runs(tmp_path, monkeypatch):

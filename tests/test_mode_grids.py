@@ -14,7 +14,6 @@ from gyroweave.solver.eigenmodes.mode import GRID_KEYS
 
 CYCLONE = {"RMAJ": 2.778, "Q": 1.4, "S": 0.8, "DENS_1": 1, "DLNNDR_1": 0.8, "DLNTDR_1": 2.49}
 CYCLONE |= {"EQUILIBRIUM_MODEL": 1, "COLLISION_MODEL": 1, "NU_EE": 0, "DELTA_T": 0.03}
-UPT = 1
 STRONG = ITG | {"DLNTDR_1": 7, "N_THETA": 16, "N_XI": 8, "N_ENERGY": 4, "COLLISION_MODEL": 1}
 BROAD = STRONG | {"S": 0.05, "Q": 1, "KAPPA": 1, "DELTA": 0, "KY": 0.15, "N_THETA": 8}
 
@@ -81,10 +80,11 @@ def test_a_stable_case_is_confirmed_on_a_finer_grid():
 
 
 def test_a_mode_that_only_a_finer_grid_has_is_found():
-    """Strong parallel dissipation damps this mode on the first grid."""
-    case = without(["N_THETA"], STRONG, DLNTDR_1=3, UP_THETA=UPT, NUP_THETA=1, N_RADIAL=3)
-    assert modes(case.replace(N_THETA=16), threads=1).stable
-    assert modes(case, threads=1).status == "unstable"
+    """The ballooning angle puts the unstable turn just beyond the end of the first line."""
+    case = without(["N_RADIAL"], ITG, DLNTDR_1=7, S=2, PX0=5, NU_EE=3, DELTA_T=0.02)
+    assert modes(case.replace(N_RADIAL=8), threads=1)[0].gamma < 0.005
+    (mode,), (centred,) = modes(case, threads=1), modes(case.replace(PX0=0, N_RADIAL=16), threads=1)
+    assert mode.eigenvalue == pytest.approx(centred.eigenvalue, rel=0.02)
 
 
 def test_the_mark_is_on_the_screen_in_the_tables_and_in_the_report(tmp_path):

@@ -165,9 +165,9 @@ def test_a_followed_branch_is_kept_where_another_is_faster(tmp_path):
     fastest, branch = scan(case, axes, jobs=1), scan(case, axes, follow=1, out=tmp_path)
     assert fastest["direction"].values[[0, -1]].tolist() == ["ion", "electron"]
     assert branch["direction"].values.tolist() == ["ion"] * 3
-    among = modes(case.replace(DLNTDR_2=10), 4)
-    ion = next(mode for mode in among if mode.direction == "ion")
-    assert branch["gamma"].values[-1] == pytest.approx(ion.gamma, rel=1e-3)
+    in_small_steps = scan(case, {"DLNTDR_2": range(11)}, follow=1)
+    np.testing.assert_allclose(branch["gamma"], in_small_steps["gamma"][::5], rtol=2e-3)
+    assert np.abs(np.diff(in_small_steps["omega"])).max() < 0.04
 
     wider = scan(case, {"DLNTDR_2": [0, 5, 10, 11]}, follow=1, out=tmp_path)
     assert wider["gamma"].values[:3].tolist() == branch["gamma"].values.tolist()
@@ -261,7 +261,7 @@ def test_a_scan_outlives_a_worker_and_resumes_after_a_signal(tmp_path):
     done = gyroweave(*arguments, "--jobs", 1)
     assert done.returncode == 0, done.stderr
     assert [row["status"] for row in json.loads(done.stdout)["points"]] == ["unstable"] * 8
-    assert done.stderr.count("KY=") == 8 - first.count("unstable")
+    assert done.stderr.count(": unstable") == 8 - first.count("unstable")
 
 
 @pytest.mark.long
@@ -272,7 +272,7 @@ def test_ranks_share_a_scan(tmp_path):
     assert [line.split()[:2] for line in table[1:4]] == [
         [k, "unstable"] for k in ("0.2", "0.3", "0.4")
     ]
-    assert done.stderr.count("KY=") == 3
+    assert done.stderr.count(": unstable") == 3
 
 
 def test_the_resolution_check_names_the_coarse_dimension():
