@@ -49,6 +49,21 @@ def test_the_bound_holds_at_every_time_and_closes_in():
         assert bounds[-1] < 1.02 * fastest
 
 
+def test_a_mode_that_has_converged_to_rounding_still_counts():
+    evolution = evolved(step_of(ITG), 30, capacity=8)
+    leader = evolution.candidates()[0]
+    assert leader.uncertainty < 1e-16
+    assert evolution.bound() == pytest.approx(leader.growth, rel=1e-3)
+
+
+def test_a_growing_mode_that_cannot_be_converged_gives_no_verdict(monkeypatch):
+    monkeypatch.setattr("gyroweave.solver.eigenmodes.davidson.Davidson.refine", lambda *_: None)
+    case = small_case(ITG)
+    found = modes(case, stable_below=0.03, threads=1)
+    assert found.status == "unconverged"
+    assert found[0].eigenvalue == pytest.approx(all_rates(case)[0], rel=1e-3)
+
+
 def test_doubling_the_interval_is_the_same_as_having_begun_with_it(monkeypatch):
     step = step_of(ITG)
     doubled = evolved(step, 11, capacity=8)

@@ -11,6 +11,7 @@ from test_modes import ITG, STABLE
 from gyroweave import Case, modes, report, scan
 from gyroweave.solver.eigenmodes import ladder
 from gyroweave.solver.eigenmodes.mode import GRID_KEYS
+from gyroweave.solver.eigenmodes.request import Request
 
 CYCLONE = {"RMAJ": 2.778, "Q": 1.4, "S": 0.8, "DENS_1": 1, "DLNNDR_1": 0.8, "DLNTDR_1": 2.49}
 CYCLONE |= {"EQUILIBRIUM_MODEL": 1, "COLLISION_MODEL": 1, "NU_EE": 0, "DELTA_T": 0.03}
@@ -73,9 +74,17 @@ def test_a_mode_that_is_out_of_reach_is_not_called_resolved(monkeypatch):
     assert (mode.converged, mode.resolved, [*mode.flaws]) == (True, False, ["N_THETA"])
 
 
+def test_a_point_that_was_short_of_memory_is_computed_again(tmp_path, monkeypatch):
+    case, axes, room = without(["N_THETA"], STRONG, N_XI=4), {"KY": [0.3]}, Request.room
+    with monkeypatch.context() as patch:
+        patch.setattr(Request, "room", lambda self, c: room(self, c) if c["N_THETA"] < 24 else None)
+        assert "would not fit" in scan(case, axes, out=tmp_path, jobs=1)["message"].item()
+    assert scan(case, axes, out=tmp_path, jobs=1)["gamma_error"].item() > 0
+
+
 def test_a_stable_case_is_confirmed_on_a_finer_grid():
     found = modes(without(["N_RADIAL"], STABLE), threads=1)
-    assert found.stable
+    assert (found.stable, found[0].resolved) == (True, False)
     assert found.notices == ("with N_RADIAL=12 too, nothing grows faster than 0.02",)
 
 

@@ -114,6 +114,25 @@ def test_a_parity_can_be_chosen(parity):
     assert (found.parity, rate(found)) == (parity, pytest.approx(rate(expected), rel=1e-3))
 
 
+def test_a_mode_without_a_parity_is_not_left_out():
+    case = small_case(ITG, PX0=0.3, DLNTDR_1=8)
+    first = next(mode for mode in modes(case, 3, threads=1) if mode.evenness < 0.5)
+    assert (first.parity, abs(first.evenness) < 0.5) == ("mixed", True)
+    assert rate(modes(case, parity="tearing", threads=1)[0]) == pytest.approx(rate(first), 1e-3)
+
+
+def test_a_mode_below_the_bound_is_not_given_as_the_fastest_without_a_word(itg):
+    found = modes(itg.case, stable_below=0.3, start=itg, threads=1)
+    assert found.status == "unstable"
+    assert "marginal" in found.notices[0]
+
+
+def test_a_loose_tolerance_does_not_freeze_a_branch(itg):
+    case = itg.case.replace(DLNTDR_1=3.4)
+    found = modes(case, tolerance=0.1, start=itg, follow=True, threads=1)
+    assert rate(found[0]) == pytest.approx(rate(modes(case, threads=1)[0]), rel=3e-3)
+
+
 def test_the_errors_of_removing_modes_do_not_pose_as_a_mode(monkeypatch):
     monkeypatch.setattr("gyroweave.solver.eigenmodes.evolution._MOST_ERROR", 100)
     case = small_case(ITG, N_RADIAL=5, DLNTDR_1=8)

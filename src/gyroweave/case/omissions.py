@@ -18,7 +18,7 @@ def omitted_physics(case: Case) -> list[str]:
     return [case.locate(remark) for check in checks for remark in check(case)]
 
 
-def unshielded_up_to(case: Case) -> float | None:
+def shielding_threshold(case: Case) -> float | None:
     """The ky ρ from which Debye shielding matters. None if the case has it."""
     if case["LAMBDA_STAR"] != 0:
         return None
@@ -54,7 +54,7 @@ def _magnetic_fields(case: Case) -> Iterator[Remark]:
 
 def _debye_shielding(case: Case) -> Iterator[Remark]:
     highest = abs(case["KY"]) * max(1, case.grid.n_toroidal - 1)
-    if highest < 1 or (limit := unshielded_up_to(case)) is None or highest < limit:
+    if highest < 1 or (limit := shielding_threshold(case)) is None or highest < limit:
         return
     key, advice = ("LAMBDA_STAR_SCALE", "use LAMBDA_STAR_SCALE=1")
     if case["PROFILE_MODEL"] == 1:

@@ -62,7 +62,7 @@ def check(
     from dataclasses import asdict
 
     from gyroweave.case import Case
-    from gyroweave.case.omissions import omitted_physics, unshielded_up_to
+    from gyroweave.case.omissions import omitted_physics, shielding_threshold
     from gyroweave.model import Model, stability
     from gyroweave.model.description import describe_case, describe_species
     from gyroweave.solver.forecast import forecast
@@ -99,7 +99,7 @@ def check(
     for message in notices:
         notice(message)
     rows = describe_case(model)
-    if not case.adiabatic_electrons and (shielded := unshielded_up_to(case)):
+    if not case.adiabatic_electrons and (shielded := shielding_threshold(case)):
         key = "LAMBDA_STAR_SCALE" if case.units else "LAMBDA_STAR"
         rows["Debye shielding"] = f"left out ({key}=0), which matters above ky rho = {shielded:.2g}"
     rows["stability"] = f"the linear terms allow fixed steps up to about {limit:.2g}"

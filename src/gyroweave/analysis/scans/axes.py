@@ -61,7 +61,7 @@ def branch_tree(axes: Axes) -> dict[int, int | None]:
         rising, size = np.argsort(values).tolist(), len(values)
         start = rising.index(0)
         steps = [*itertools.pairwise(rising[start:]), *itertools.pairwise(rising[start::-1])]
-        line = {point * size: parent and parent * size for point, parent in parents.items()}
+        line = {at * size: None if up is None else up * size for at, up in parents.items()}
         parents = line | {first + to: first + at for first in line for at, to in steps}
     return parents
 

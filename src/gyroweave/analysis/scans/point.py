@@ -19,6 +19,7 @@ from gyroweave.files import save_whole
 from gyroweave.solver.eigenmodes import Spectrum, modes
 from gyroweave.solver.eigenmodes.ladder import choosable
 from gyroweave.solver.eigenmodes.mode import GRID_KEYS
+from gyroweave.solver.eigenmodes.refinement import SHORT_OF_MEMORY
 from gyroweave.solver.eigenmodes.request import TOLERANCE, Request
 from gyroweave.solver.eigenmodes.seed import Seed
 from gyroweave.solver.eigenmodes.step import single_harmonic
@@ -110,6 +111,11 @@ class Result:
         with suppress(TypeError, KeyError):
             return cls.of(read_stored(folder / RESULT_FILE) or {})
         return None
+
+    @property
+    def could_improve(self) -> bool:
+        """Whether a search could do better with more memory, and so is made again."""
+        return bool(self.modes) and (self.status == UNCONVERGED or SHORT_OF_MEMORY in self.notes)
 
     def noting(self, *notes: str) -> "Result":
         every = [*self.notes, *notes]

@@ -10,7 +10,7 @@ from gyroweave.analysis.scans.point import FAILED, PENDING, Result
 from gyroweave.analysis.scans.study import Study
 from gyroweave.case import Case
 from gyroweave.errors import InputError, RunError
-from gyroweave.solver.eigenmodes.ladder import choosable
+from gyroweave.solver.eigenmodes.mode import GRID_KEYS
 
 LINEAR_LIMIT, NONLINEAR_LIMIT = 0.02, 0.1
 FACTOR = 1.5
@@ -54,9 +54,7 @@ def check(study: Study, limit: float | None, only: Sequence[str] = ()) -> Resolu
     if study.method.follow is not None:
         raise InputError("the resolution check compares the fastest modes, and follows no branch")
     # The grid to judge is the one that a run would use, and not one that a search chooses.
-    study = replace(
-        study, case=study.case.replace(**{n: study.case[n] for n in choosable(study.case)})
-    )
+    study = replace(study, case=study.case.replace(**{n: study.case[n] for n in GRID_KEYS}))
     limit = (NONLINEAR_LIMIT if nonlinear else LINEAR_LIMIT) if limit is None else limit
     if not 0 < limit < 1:
         raise InputError("the limit is a relative change, above 0 and below 1, such as 0.02")

@@ -118,7 +118,8 @@ class Study:
             # One rank decides, or a quick one's first result would change the others' shares.
             done = {n: Result.read(task.folder) for n, task in tasks.items()} if self.leads else {}
             done = self.communicator.bcast(done) if self.communicator else done
-            results = [done.get(number) or result for number, result in enumerate(results)]
+            kept = {n: result for n, result in done.items() if result and not result.could_improve}
+            results = [kept.get(number, result) for number, result in enumerate(results)]
             queue = Queue(tasks, results, warm=order is not None, parents=parents)
             self._work(queue, points)
             if self.communicator:
@@ -165,7 +166,7 @@ class Study:
                 if result.status == PENDING:
                     return
 
-        method, on_branch = self.method, self.method.follow is not None  # it has only one way on
+        method, on_branch = self.method, self.method.follow is not None  # a branch is one chain
         if ranks := self.communicator:
             queue.share(1 if on_branch else ranks.size, only=ranks.rank)
             method, jobs = replace(method, threads=method.threads or 1), 1

@@ -15,6 +15,9 @@ from gyroweave.solver.eigenmodes.request import TOLERANCE, Request
 from gyroweave.solver.eigenmodes.seed import Seed
 from gyroweave.solver.eigenmodes.step import single_harmonic
 
+_ROUGHEST = 1e-3  # a rougher mode can be neither removed cleanly nor told from its seed
+_MARGINAL = 1.25  # the bound over the growth rate; that of a mode above it is never so large
+
 
 def modes(
     case: Case | str | os.PathLike[str],
@@ -49,6 +52,7 @@ def modes(
     request = Request(
         count, tolerance, parity, stable_below, max_iterations, backend, threads, memory, watch
     )
+    request = replace(request, tolerance=min(tolerance, _ROUGHEST))
     refinement = Refinement(single_harmonic(given), request)
     with threadpool_limits(1):  # the products are too thin to gain from a pool of BLAS's own
         found = refinement.branch(seeds) if follow else refinement.fastest(seeds)
@@ -63,6 +67,12 @@ def _notices(given: Case, found: Spectrum) -> Iterator[str]:
         )
     if given.nonlinear and given["GAMMA_E"] != 0:
         yield "GAMMA_E is left out, since a sheared flow has no eigenmodes"
+    bound = found.growth_bound
+    if found.status == "unstable" and bound and bound > _MARGINAL * found[0].gamma:
+        yield (
+            f"the case is marginal: mode 1 may not be the fastest, since others are bounded only "
+            f"by {bound:.2g}; a lower --stable-below would tell"
+        )
     if found.time_step != given["DELTA_T"]:
         kind = "unstable" if given["DELTA_T_METHOD"] == 0 else "too long without substeps"
         yield f"DELTA_T={given['DELTA_T']:g} is {kind}, so a shorter step was used"

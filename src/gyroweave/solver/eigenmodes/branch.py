@@ -1,6 +1,5 @@
 """Follows known modes to another grid or to a nearby case, with no search for others."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from gyroweave.model.arrays import Complex
@@ -12,21 +11,18 @@ from gyroweave.solver.eigenmodes.search import Findings
 from gyroweave.solver.eigenmodes.seed import Seed
 from gyroweave.solver.eigenmodes.step import Eigenpair, Step
 
-_SAME_BRANCH = 0.8  # the likeness of a mode to its seed
-_ATTEMPTS_AT = (
-    3,
-    6,
-    10,
-    16,
-)  # e-folds of a mode that has to be stepped, as Davidson's method stalls
-_SLOWEST = 10  # the least growth rate that counts for that, over the negligible one
+# After these e-folds of stepping, a mode on which Davidson's method stalled is tried again.
+_ATTEMPTS_AT = (3, 6, 10, 16)
+_SLOWEST = 10  # the least growth rate that counts for those, over the negligible one
 
 
-def follow(step: Step, request: Request, seeds: Sequence[Seed]) -> Findings:
+def follow(step: Step, request: Request, seeds: Sequence[Seed], least_likeness: float) -> Findings:
     """The mode that is most like each seed, in the order of the seeds."""
     follower = _Follower(step, request)
-    alike = [follower.add(seed) >= _SAME_BRANCH for seed in seeds]
-    return Findings(step, follower.pairs, math.inf, all(alike))
+    likenesses = [follower.add(seed) for seed in seeds]
+    converged = all(pair.residual <= request.tolerance for pair in follower.pairs)
+    lost = min(likenesses) < least_likeness or not converged
+    return Findings(step, follower.pairs, bound=None, failed=lost)
 
 
 class _Follower:

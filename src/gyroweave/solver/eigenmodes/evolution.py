@@ -136,7 +136,7 @@ class Evolution:
         return candidate.coordinates @ self._basis[: self._size]
 
     def set_aside(self, h: Complex, growth: float, residual: float) -> None:
-        """Go on as if this mode, of norm 1, had been removed from the start. Both are rates."""
+        """Go on as if h, of norm 1, had been removed at the start. Its residual is in c_s/a."""
         step = self._step
         h = self._without_aside(self._without_aside(h))
         norm = step.norm(h)
@@ -146,7 +146,8 @@ class Evolution:
 
         # Without the mode the basis is Z R, with Z orthonormal, and A Z = Z R H R⁻¹. From where the
         # basis held the mode nearly whole, R⁻¹ magnifies its residual, so that part is made again.
-        shares = overlaps(self._basis[: self._size + 1 - self.complete], step.dual(self._aside[-1]))
+        vectors = self._size if self.complete else self._size + 1
+        shares = overlaps(self._basis[:vectors], step.dual(self._aside[-1]))
         left = np.sqrt((1 - np.cumsum(np.abs(shares) ** 2)).clip(1e-14))
         errors = (self._error + max(residual / norm * self._interval, 1e-6)) / left
         k = int(np.count_nonzero(errors < _MOST_ERROR)) - 1
@@ -172,11 +173,12 @@ class Evolution:
             return False
         values = np.linalg.eigvals(self._hessenberg[:k, :k])
         radii = np.exp(np.minimum((growth + _FARTHER / self.time) * self._interval, 300))
-        if self.complete:
-            return bool(np.abs(values).max() < radii[0])
-        # The sum is least near the values that have emerged.
+        # At an emerged value itself the recurrence below is all rounding, so none may lie beyond.
+        inside = bool(np.abs(values).max() < radii[0])
+        if self.complete or not inside:
+            return inside
         angles = np.append(np.linspace(0, 2 * math.pi, 8 * k + 1), np.angle(values))
-        z = np.append(np.outer(radii, np.exp(1j * angles)), values[np.abs(values) > radii[0]])
+        z = np.outer(radii, np.exp(1j * angles)).ravel()  # the sum is least near those values
         q = np.ones((k + 1, z.size), dtype=complex)
         with np.errstate(all="ignore"):  # an overflow is a sum that is large enough
             for j, column in enumerate(self._hessenberg.T[:k]):

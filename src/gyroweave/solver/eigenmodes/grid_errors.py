@@ -27,7 +27,7 @@ class GridErrors:
         return np.array([mode.eigenvalue for mode in self.modes])
 
     @property
-    def last_growth(self) -> float:
+    def _last_growth(self) -> float:
         """That of the slowest mode that is asked for."""
         return sorted((mode.gamma for mode in self.modes), reverse=True)[: self.count][-1]
 
@@ -41,9 +41,9 @@ class GridErrors:
         """Each mode's error from this key over what is allowed. A rival need only stay behind."""
         own = np.nan_to_num(self._relative(name) / ACCURACY, nan=_FAR_TOO_LARGE)
         own[[name in mode.flaws for mode in self.modes]] += _FAR_TOO_LARGE
-        lead = self.last_growth - self._rates.imag
+        lead = self._last_growth - self._rates.imag
         gain = np.nan_to_num(self.by_key[name].imag).clip(0)
-        threat = gain / np.maximum(lead / 2, ACCURACY * max(self.last_growth, self.negligible))
+        threat = gain / np.maximum(lead / 2, ACCURACY * max(self._last_growth, self.negligible))
         return np.asarray(np.where(lead > 0, threat, own))
 
     def key_to_raise(self, names: Sequence[str]) -> str | None:

@@ -27,7 +27,7 @@ _MOST_WORK = 1.5e10
 _E_FOLDS = 7  # that a search takes
 _STEPS_TO_FOLLOW = 2000  # what Davidson's method may cost, as steps
 
-_SECOND_ORDER = 4 / 3  # the whole error of such a method, over what doubling the grid removes
+_ORDER = 2  # of the convergence that is assumed; the boundary of trapping allows no higher one
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,12 @@ def _rungs(case: Case, name: str) -> list[int]:
     return [lines * rung for rung in _RUNGS[name] if KEYS[name].allowed.accepts(lines * rung)]
 
 
-@dataclass(frozen=True)
 class Ladder:
     """Grids are cases of a single harmonic, which differ in the keys that the input leaves out."""
 
-    case: Case
-    request: Request
-
-    @property
-    def keys(self) -> tuple[str, ...]:
-        return choosable(self.case)
+    def __init__(self, case: Case, request: Request) -> None:
+        self.case, self.keys, self._request = case, choosable(case), request
+        self.short_of_memory = False  # whether that alone has put a grid out of reach
 
     def lowest(self) -> Case:
         return self.case.replace(**{name: _rungs(self.case, name)[0] for name in self.keys})
@@ -77,15 +73,24 @@ class Ladder:
         higher = [rung for rung in _rungs(self.case, name) if rung > grid[name]]
         return grid.replace(**{name: higher[rungs - 1]}) if len(higher) >= rungs else None
 
+    def all_above(self, grid: Case) -> Case:
+        """A rung higher in every key that can be, but E_MAX, which would thin out the speeds."""
+        for name in set(self.keys) - {"E_MAX"}:
+            grid = self.above(grid, name) or grid
+        return grid
+
     def comparison(self, grid: Case, name: str) -> Comparison | None:
         """With a grid that is twice as fine in this key, or else the nearest within reach."""
         if name == "E_MAX":
             return self._comparison_of_tops(grid)
         for rungs in (2, 1):
             if (finer := self.above(grid, name, rungs)) and self.can_follow(finer):
-                return Comparison(grid, finer, _SECOND_ORDER)
+                return Comparison(grid, finer, 1 / (1 - (grid[name] / finer[name]) ** _ORDER))
         lower = [rung for rung in _rungs(self.case, name) if rung < grid[name]]
-        return Comparison(grid.replace(**{name: lower[-1]}), grid, _SECOND_ORDER) if lower else None
+        if not lower:
+            return None
+        factor = 1 / ((grid[name] / lower[-1]) ** _ORDER - 1)
+        return Comparison(grid.replace(**{name: lower[-1]}), grid, factor)
 
     def _comparison_of_tops(self, grid: Case) -> Comparison | None:
         """The error falls as the Maxwellian's energy flux does, so the first two rungs tell it.
@@ -116,4 +121,6 @@ class Ladder:
         if CollisionOperator(Model(case)).needs_whole_species:  # its matrices are this large
             size = grid.n_energy * grid.n_xi
             work += work * size / 100 + grid.n_theta * grid.n_species * size**3 / 10
-        return work <= _MOST_WORK and self.request.room(case) is not None
+        fits = self._request.room(case) is not None
+        self.short_of_memory |= work <= _MOST_WORK and not fits
+        return work <= _MOST_WORK and fits

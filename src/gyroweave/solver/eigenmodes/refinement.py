@@ -24,6 +24,10 @@ _RIVALS_ABOVE = 0.6  # a mode with this share of the growth rate may be the fast
 _ROUGH = 0.003  # a residual, over γ, that is enough to compare two grids
 _LOOSER = 4  # the bound on the finer grid that confirms a stable case, over the usual one
 
+SHORT_OF_MEMORY = (
+    "a finer grid would not fit in memory; in a scan, fewer --jobs leave more for each"
+)
+
 Solver = Callable[[Case, Request, Sequence[Seed]], Spectrum]
 
 
@@ -44,7 +48,7 @@ class Refinement:
             if not tracked:
                 finer = self._confirm(found)
                 tracked = self._growing(finer)
-                if not (tracked and self._affords(self._grid_of(finer), tracked[0].gamma)):
+                if not (tracked and self._affords(self._grid_of(finer), self._to_beat(tracked))):
                     return self._finished(finer)
             moved, errors = self._refine(tracked, searches=True)
             if moved.grid != found.grid:
@@ -83,6 +87,11 @@ class Refinement:
         searchable = growth is None or self._ladder.can_search(grid, max(growth, self._negligible))
         return searchable and self._ladder.can_follow(grid)
 
+    def _to_beat(self, tracked: Spectrum) -> float:
+        """The growth rate that a search must exclude, if it finds these modes."""
+        rates = sorted((mode.gamma for mode in tracked), reverse=True)
+        return rates[self._request.count - 1] if len(rates) >= self._request.count else 0.0
+
     def _grows(self, mode: Mode) -> bool:
         return mode.converged and mode.gamma > self._negligible
 
@@ -93,13 +102,13 @@ class Refinement:
 
     def _confirm(self, found: Spectrum) -> Spectrum:
         """Where next to nothing grows: the answer of a finer grid if it differs, else this one."""
-        grid = finer = self._grid_of(found)
-        for name in self._ladder.keys:
-            finer = (name != "E_MAX" and self._ladder.above(finer, name)) or finer
-        bound = _LOOSER * self._negligible
+        if self._ladder.keys == ("E_MAX",):
+            return found
+        grid, bound = self._grid_of(found), _LOOSER * self._negligible
+        finer = self._ladder.all_above(grid)
         if finer is grid or not self._affords(finer, bound):
             notice = "no finer grid was within reach, to confirm that nothing grows faster"
-            return replace(found, modes=tuple(map(self._unchecked, found)), notices=(notice,))
+            return replace(found, notices=(notice,))
         looser = replace(self._request, stable_below=bound)
         other = self._solve(partial(spectra.search, list_damped=False), finer, (), looser)
         if other.status == "unconverged" or self._growing(other):
@@ -123,7 +132,9 @@ class Refinement:
                 by_key, stale = {name: by_key[name] for name in keys if name not in stale}, set()
                 continue
             grid = self._ladder.above(self._grid_of(tracked), worst)
-            if grid is None or not self._affords(grid, errors.last_growth if searches else None):
+            if grid is None or not self._affords(
+                grid, self._to_beat(tracked) if searches else None
+            ):
                 out_of_reach |= {worst, "E_MAX"} if worst == "N_ENERGY" else {worst}
                 continue
             moved = self._follow(grid, tracked)
@@ -160,11 +171,7 @@ class Refinement:
 
     def _finished(self, found: Spectrum, errors: GridErrors | None = None) -> Spectrum:
         count, bound = self._request.count, found.growth_bound
-        modes = [
-            (errors and errors.attached_to(mode))
-            or (self._unchecked(mode) if mode.gamma > 0 else mode)
-            for mode in found[:count]
-        ]
+        modes = [(errors and errors.attached_to(m)) or self._unchecked(m) for m in found[:count]]
         rivals = [mode.gamma for mode in found[count:]]
         return replace(
             found,
@@ -172,6 +179,7 @@ class Refinement:
             seeds=found.seeds[:count],
             steps=self._steps,
             growth_bound=None if bound is None else max([bound, *rivals]),
+            notices=(*found.notices, *[SHORT_OF_MEMORY] * self._ladder.short_of_memory),
             chosen=self._ladder.keys,
             parity=self._request.parity,
         )

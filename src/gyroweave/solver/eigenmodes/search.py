@@ -20,13 +20,13 @@ from gyroweave.solver.eigenmodes.request import Request
 from gyroweave.solver.eigenmodes.seed import Seed
 from gyroweave.solver.eigenmodes.step import Eigenpair, Step, UnstableStepError
 
-# Growth rates are equal if they differ by this share, or by a fifth of the negligible one.
-_TIE = 0.01
+# Two growth rates are tied if they differ by this share of one, or of the negligible rate.
+_TIE, _TIE_OF_SLOW = 0.01, 0.2
 _LONGEST = 30  # the time to give up at, for each mode, in e-folds of the negligible growth rate
-_LOOSEST_ASIDE = 1e-3  # a rougher mode cannot be removed cleanly
 _EMERGED, _CLEAR = 0.1, 0.002  # the uncertainty of a candidate over its growth rate
 _NEARLY_BOUNDED = 1.3  # the bound over a growth rate, at which removing its mode would about do
 _MOST_RIVALS = 2
+_CLEAR_PARITY = 0.5  # an evenness: three quarters of the power
 _SAME_STATE = 0.9  # a likeness
 
 
@@ -34,8 +34,9 @@ _SAME_STATE = 0.9  # a likeness
 class Findings:
     step: Step
     pairs: list[Eigenpair]  # the fastest growing first; rivals come after those asked for
-    bound: float  # no mode that is missing here grows faster, unless it has the other parity
-    certain: bool  # whether the bound was reached, or else a branch was followed all the way
+    # No mode of this parity that is missing here grows faster. None for a branch.
+    bound: float | None
+    failed: bool  # the bound was not reached, or the branch was lost
 
 
 class Search:
@@ -44,7 +45,7 @@ class Search:
         self._step, self._request, self._rivals_above = step, request, rivals_above
         self._room = request.require_room(step.model.case)
         self._negligible = request.negligible_growth(step.model.case)
-        self._tolerance = min(request.tolerance, _LOOSEST_ASIDE)
+        self._tolerance = request.tolerance
         # A mode inherits the residuals of those before it.
         self._aim = self._tolerance / (10 if request.count > 1 or request.parity else 1)
         self._effort = Effort(request.max_iterations, request.watch)
@@ -59,19 +60,19 @@ class Search:
         """Without `list_damped`, no effort goes into the modes that do not grow."""
         for seed in seeds[: self._room.modes - 1]:
             self._converge(seed.state(self._step), seed.rate)
-        certain = self._evolve()
-        bound = min(self._evolution.bound(), self._rate_to_beat() if certain else math.inf)
+        bounded = self._evolve()
+        bound = min(self._evolution.bound(), self._rate_to_beat() if bounded else math.inf)
         count = self._request.count
-        if certain and list_damped:
+        if bounded and list_damped:
             self._rank_the_damped()
         pairs = self._wanted[: self._most_wanted]
-        if certain:
-            pairs += islice(self._estimates(bound), max(0, count - len(pairs)))
+        if bounded:
+            pairs += islice(self._estimates(), max(0, count - len(pairs)))
         else:  # the fastest may be among those that have not converged
-            pairs += islice(self._estimates(bound), count)
+            pairs += islice(self._estimates(), count)
             pairs = sorted(pairs, key=lambda pair: -pair.rate.real)[:count]
         unlisted = [pair.rate.real for pair in self._wanted if not any(pair is p for p in pairs)]
-        return Findings(self._step, pairs, max([bound, *unlisted]), certain)
+        return Findings(self._step, pairs, max([bound, *unlisted]), failed=not bounded)
 
     @property
     def _most_wanted(self) -> int:
@@ -81,25 +82,30 @@ class Search:
         """Whether the bound was reached."""
         evolution = self._evolution
         while True:
-            rate = self._rate_to_beat()
-            bounded = evolution.excludes(rate)
-            leader = next(iter(evolution.candidates()), None)
-            if leader and self._could_rank(leader):
-                ripe = self._is_ripe(leader, bounded)
-                if ripe and self._is_full:
-                    if bounded or leader.growth > rate:
-                        return bounded
-                elif ripe and self._take(leader):
+            bounded = evolution.excludes(self._rate_to_beat())
+            leader = self._leader()
+            if leader and self._is_ripe(leader, bounded):
+                if self._is_full:
+                    return bounded
+                if self._take(leader):
                     continue
-                if leader.uncertainty < leader.growth / 2 and not self._exhausted:
-                    bounded = False  # a slow mode is emerging below the bound
-            if bounded or evolution.complete or self._exhausted:
+            # A slow mode that emerges below the bound is waited for, while there is time.
+            emerging = leader is not None and leader.uncertainty < leader.growth / 2
+            if (bounded and not emerging) or evolution.complete or self._exhausted:
                 return bounded
             self._effort.progress = (
                 f"t = {evolution.time:.3g}, {len(self._wanted)} of {self._request.count} found"
                 + (f", the next grows at about {leader.growth:.2g}" if leader else "")
             )
             evolution.advance()
+
+    def _leader(self) -> Candidate | None:
+        """The fastest candidate, if it grows and could be among the modes that are listed."""
+        for candidate in self._evolution.candidates()[:1]:
+            could_rank = candidate.growth + candidate.uncertainty > self._last_growth()
+            if could_rank and candidate.growth > self._step.marginal_growth:
+                return candidate
+        return None
 
     @property
     def _is_full(self) -> bool:
@@ -118,11 +124,7 @@ class Search:
 
     def _rate_to_beat(self) -> float:
         growth = self._last_growth()
-        return max(growth + max(_TIE * growth, self._negligible / 5), self._negligible)
-
-    def _could_rank(self, candidate: Candidate) -> bool:
-        above = candidate.growth + candidate.uncertainty > self._last_growth()
-        return above and candidate.growth > self._step.marginal_growth
+        return max(growth + max(_TIE * growth, _TIE_OF_SLOW * self._negligible), self._negligible)
 
     def _is_ripe(self, candidate: Candidate, bounded: bool) -> bool:
         """The evolution must go on for the bound anyway, and sharpens the candidate meanwhile."""
@@ -169,8 +171,11 @@ class Search:
             self._wanted.sort(key=lambda each: -each.rate.real)
 
     def _has_parity(self, h: Complex) -> bool:
-        parity = self._request.parity
-        return parity is None or (self._step.evenness(h) > 0) == (parity == "ballooning")
+        """A mode with no clear parity has both, so that it cannot hide behind a "stable"."""
+        if self._request.parity is None:
+            return True
+        sign = 1 if self._request.parity == "ballooning" else -1
+        return sign * self._step.evenness(h) > -_CLEAR_PARITY
 
     def _rank_the_damped(self) -> None:
         """Fill the list with modes that do not grow, which the verdict does not rest on."""
@@ -184,20 +189,20 @@ class Search:
         for h, _ in islice(self._emerging(), 2 * count + 1):
             if len(self._wanted) >= count or self._is_full:
                 return
-            pair = self._davidson.refine(h, self._request.tolerance, self._found)
-            if pair and pair.residual <= self._request.tolerance:
+            pair = self._davidson.refine(h, self._tolerance, self._found)
+            if pair and pair.residual <= self._tolerance:
                 self._add(pair)
 
     def _emerging(self) -> Iterator[tuple[Complex, Candidate]]:
         states = ((self._evolution.state(each), each) for each in self._evolution.candidates())
         return ((h, candidate) for h, candidate in states if self._has_parity(h))
 
-    def _estimates(self, bound: float) -> Iterator[Eigenpair]:
+    def _estimates(self) -> Iterator[Eigenpair]:
         """Unconverged. Their growth is that in the evolution, which one step would misjudge."""
         step, any_given = self._step, bool(self._wanted)
         for h, candidate in self._emerging():
             if all(step.likeness(h, found.state) < _SAME_STATE for found in self._found):
                 pair, any_given = step.judge(h), True
-                yield replace(pair, rate=complex(min(candidate.growth, bound), pair.rate.imag))
+                yield replace(pair, rate=complex(candidate.growth, pair.rate.imag))
         if not any_given:  # an answer always has a mode, whose residual then shows its worth
             yield step.judge(step.noise(np.random.default_rng(0)))

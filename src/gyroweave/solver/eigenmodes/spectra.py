@@ -1,9 +1,13 @@
-"""The spectrum of a single harmonic on its own grid, at a step that is stable."""
+"""The spectrum of a single harmonic on its own grid, at a step that is stable.
+
+The `case` of these spectra is that harmonic with its grid and step, until `modes` hands one out.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -27,6 +31,8 @@ from gyroweave.solver.eigenmodes.step import (
 
 _ATTEMPTS = 8
 _MOST_TURN = 0.25  # |ω + iγ| Δt, at a step that we chose; RK4 is then right to 10⁻⁴
+# The least likeness of a mode to its seed: in a nearby case, and on another grid.
+_SAME_BRANCH, _SAME_MODE = 0.8, 0.5
 _MOST_HALVINGS = 4  # of the way from one case of a branch to the next
 
 
@@ -46,11 +52,8 @@ def search(
 
 
 def regridded(case: Case, request: Request, seeds: Sequence[Seed]) -> Spectrum:
-    """The modes of the seeds on another grid, however much that changes their shapes."""
-
-    def follow(step: Step) -> Findings:
-        return replace(branch.follow(step, request, seeds), certain=True)
-
+    """The modes of the seeds on another grid."""
+    follow = partial(branch.follow, request=request, seeds=seeds, least_likeness=_SAME_MODE)
     return _at_stable_step(with_stable_step(case, keep_if_possible=False), request, follow)
 
 
@@ -58,7 +61,8 @@ def followed(
     case: Case, request: Request, seeds: Sequence[Seed], halvings: int = _MOST_HALVINGS
 ) -> Spectrum:
     """The modes that the seeds turn into on the way from their case to this one."""
-    direct = _at_stable_step(case, request, lambda step: branch.follow(step, request, seeds))
+    follow = partial(branch.follow, request=request, seeds=seeds, least_likeness=_SAME_BRANCH)
+    direct = _at_stable_step(case, request, follow)
     middle = _halfway(seeds[0].case, case)
     if direct.status != "unconverged" or not halvings or middle is None:
         return direct
@@ -115,7 +119,7 @@ def _describe(findings: Findings, request: Request) -> Spectrum:
         steps=step.count,
         notices=(),
         case=step.model.case,
-        growth_bound=findings.bound if math.isfinite(findings.bound) else None,
+        growth_bound=None if findings.bound == math.inf else findings.bound,
         grid={name: step.model.case[name] for name in GRID_KEYS},
         seeds=tuple(Seed.of(step, pair) for pair in findings.pairs),
     )
@@ -123,12 +127,12 @@ def _describe(findings: Findings, request: Request) -> Spectrum:
 
 def _status(findings: Findings, modes: Sequence[Mode], request: Request) -> Stability:
     """Only a converged mode makes a case unstable, and only the bound makes it stable."""
-    step, leader, is_branch = findings.step, modes[0], findings.bound == math.inf
-    if not findings.certain or (is_branch and not all(mode.converged for mode in modes)):
+    step, leader = findings.step, modes[0]
+    if findings.failed or (findings.bound is None and not leader.converged):
         return "unconverged"
     if leader.converged and leader.gamma > step.marginal_growth:
         return "unstable"
-    if is_branch:
+    if findings.bound is None:
         return "damped"
     bounded = max(findings.bound, leader.gamma) <= request.negligible_growth(step.model.case)
     return "stable" if bounded else "unconverged"
