@@ -39,7 +39,9 @@ class _Follower:
         tolerance, h = self._request.tolerance, seed.state(self._step)
         known = [pair for pair in self.pairs if pair.residual <= tolerance]
         best = self._davidson.refine(h, tolerance, known, seed.rate) or self._step.judge(h)
-        for start in self._evolved(h, seed.rate.real) if best.residual > tolerance else ():
+        # Modes beyond those asked for are only rivals, which are not worth the stepping.
+        must_step = best.residual > tolerance and len(self.pairs) < self._request.count
+        for start in self._evolved(h, seed.rate.real) if must_step else ():
             pair = self._davidson.refine(start, tolerance, known) or best
             best = min(best, pair, key=lambda each: each.residual)
             if best.residual <= tolerance:

@@ -4,6 +4,7 @@ Each iteration adds the preconditioned residual of the mode to a space of states
 mode that it is given, and says nothing about any other.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +17,8 @@ from gyroweave.solver.eigenmodes.subspace import RitzPair, Subspace
 
 CAPACITY = 64  # states, besides the known modes
 _KEPT = 12  # when the space is full
-_PATIENCE = 30  # iterations in which the residual must halve
+_PATIENCE = (30, 120)  # the fewest and the most iterations in which the residual must halve
+_STEPS_PER_ITERATION = 10  # in cost
 _RETUNE = 10  # iterations between factorisations, at least
 _DISTINCT = 0.03  # a state with less than this outside the known modes is taken for one of them
 
@@ -57,7 +59,8 @@ class Davidson:
             if best is None or error < best.residual:
                 best = Eigenpair(pair.rate, h, error)
             history.append(best.residual)
-            stalled = len(history) > _PATIENCE and 2 * history[-1] > history[-1 - _PATIENCE]
+            patience = self._patience((rate or best.rate).real)
+            stalled = len(history) > patience and 2 * history[-1] > history[-1 - patience]
             if error <= tolerance or stalled or self._effort.spent or not self._preconditioned:
                 return best
             self._effort.count_iteration()
@@ -75,6 +78,11 @@ class Davidson:
             if not space.add(self._preconditioner(residual)):
                 return best
             shares = np.append(shares, np.vdot(space.newest(), target))
+
+    def _patience(self, growth: float) -> int:
+        """As many iterations as it would cost to halve the residual by stepping."""
+        steps = math.log(2) / growth / self._step.time_step if growth > 0 else 0
+        return int(np.clip(steps / _STEPS_PER_ITERATION, *_PATIENCE))
 
     def _retune(self, rate: complex, error: float) -> bool:
         """Move the shift to just beside the mode, where the preconditioner knows its resonances."""

@@ -21,7 +21,8 @@ from gyroweave.solver.eigenmodes.request import Request
 from gyroweave.solver.eigenmodes.seed import Seed
 
 _RIVALS_ABOVE = 0.6  # a mode with this share of the growth rate may be the faster on a finer grid
-_ROUGH = 0.003  # a residual, over γ, that is enough to compare two grids
+_ROUGH = (1e-3, 3e-3)  # residuals that are enough to compare two grids: of a slow and a fast mode
+_USABLE = 0.01  # the residual of a mode that has stalled, but whose rate still tells something
 _LOOSER = 4  # the bound on the finer grid that confirms a stable case, over the usual one
 
 SHORT_OF_MEMORY = (
@@ -96,8 +97,11 @@ class Refinement:
         return mode.converged and mode.gamma > self._negligible
 
     def _growing(self, spectrum: Spectrum) -> Spectrum:
-        pairs = zip(spectrum, spectrum.seeds, strict=True)
-        kept = [(m, seed) for m, seed in pairs if self._grows(m)]
+        """The modes asked for and their rivals, as far as they grow, the fastest first."""
+        count, pairs = self._request.count, zip(spectrum, spectrum.seeds, strict=True)
+        kept = sorted((pair for pair in pairs if self._grows(pair[0])), key=lambda p: -p[0].gamma)
+        least = _RIVALS_ABOVE * kept[:count][-1][0].gamma if kept else 0.0
+        kept = [(mode, seed) for mode, seed in kept if mode.gamma >= least]
         return replace(spectrum, modes=tuple(m for m, _ in kept), seeds=tuple(s for _, s in kept))
 
     def _confirm(self, found: Spectrum) -> Spectrum:
@@ -142,7 +146,7 @@ class Refinement:
                 return tracked, errors
             if searches and not all(map(self._grows, moved[:count])):
                 return self._growing(moved), None
-            if searches and not all(map(self._grows, moved)):  # a rival has died
+            if searches and self._growing(moved).modes != moved.modes:  # the ranks have changed
                 moved, by_key = self._growing(moved), {}
                 self._rates.clear()
             by_key.pop(worst, None)
@@ -150,7 +154,8 @@ class Refinement:
 
     def _follow(self, grid: Case, tracked: Spectrum) -> Spectrum:
         share = min(abs(mode.gamma) / abs(mode.eigenvalue) for mode in tracked)
-        rough = replace(self._request, tolerance=_ROUGH * max(share, 0.1), max_iterations=None)
+        tolerance = float(np.clip(share / 100, *_ROUGH))
+        rough = replace(self._request, tolerance=tolerance, max_iterations=None)
         return self._solve(spectra.regridded, grid, tracked.seeds, rough)
 
     def _rates_on(self, grid: Case, tracked: Spectrum) -> Complex:
@@ -159,7 +164,9 @@ class Refinement:
             modes = (
                 tracked if place == tuple(tracked.grid.values()) else self._follow(grid, tracked)
             )
-            self._rates[place] = np.array([m.eigenvalue if m.converged else UNKNOWN for m in modes])
+            self._rates[place] = np.array(
+                [m.eigenvalue if m.residual < _USABLE else UNKNOWN for m in modes]
+            )
         return self._rates[place]
 
     def _error(self, tracked: Spectrum, name: str) -> Complex:
