@@ -152,7 +152,7 @@ def ballooning_onset(store: Path) -> Section:
     ratio = field_ratio(case)
     case = case.replace(KY=0.3 * ratio)
     betas = [beta / 100 * ratio**2 for beta in BETA_PERCENT]
-    rates = leading_rates(case, "BETAE_UNIT", betas[:1], store)
+    rates = leading_rates(case, "KY", [case["KY"]], store)
     rates += leading_rates(case.replace(N_FIELD=2, BETAE_UNIT=0.01), "BETAE_UNIT", betas[1:], store)
     rows = [
         Row(f"γ at β = {beta}%, {code}", rate.imag, gamma, 0.03 if beta <= 1 else 0.07)
@@ -164,7 +164,8 @@ def ballooning_onset(store: Path) -> Section:
     backwards = [f"{b}%" for b, rate in zip(BETA_PERCENT, rates, strict=True) if rate.real > 0]
     text = (
         "Circular Miller at ky ρ = 0.3, with kinetic electrons (mass ratio 3670), no δB∥, and a\n"
-        "geometry that does not change with β. The published values are from the same comparison.\n"
+        "geometry that does not change with β, at DELTA_T=0.002. The published values are from the\n"
+        "same comparison.\n"
         f"There the ballooning mode takes over between β = 1 and 1.5%. Here ω jumps from "
         f"{-rates[jump].real:.3f} to\n{-rates[jump + 1].real:.3f} between {onset[0]} and "
         f"{onset[1]}%: {'the same interval' if onset == [1, 1.5] else '**missed**'}."
