@@ -164,8 +164,8 @@ def ballooning_onset(store: Path) -> Section:
     backwards = [f"{b}%" for b, rate in zip(BETA_PERCENT, rates, strict=True) if rate.real > 0]
     text = (
         "Circular Miller at ky ρ = 0.3, with kinetic electrons (mass ratio 3670), no δB∥, and a\n"
-        "geometry that does not change with β, at DELTA_T=0.002. The published values are from the\n"
-        "same comparison.\n"
+        "geometry that does not change with β, at DELTA_T=0.002. The published values are from\n"
+        "the same comparison.\n"
         f"There the ballooning mode takes over between β = 1 and 1.5%. Here ω jumps from "
         f"{-rates[jump].real:.3f} to\n{-rates[jump + 1].real:.3f} between {onset[0]} and "
         f"{onset[1]}%: {'the same interval' if onset == [1, 1.5] else '**missed**'}."

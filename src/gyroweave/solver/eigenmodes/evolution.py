@@ -38,7 +38,7 @@ class Evolution:
     """Modes that have been set aside are removed as it goes, so it tells only of the others."""
 
     def __init__(self, step: Step, start: Complex, capacity: int, effort: Effort) -> None:
-        """The bound holds if `start` is the step's `noise`."""
+        """The bound holds if the step's `noise` is part of `start`."""
         self._step, self._effort = step, effort
         self._steps, self._burst = _FIRST_INTERVAL, _LONGEST_BURST
         self._capacity = capacity = capacity - capacity % 2

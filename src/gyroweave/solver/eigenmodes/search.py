@@ -9,8 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-import numpy as np
-
 from gyroweave.model.arrays import Complex
 from gyroweave.solver.eigenmodes import dense
 from gyroweave.solver.eigenmodes.davidson import Davidson
@@ -18,6 +16,7 @@ from gyroweave.solver.eigenmodes.effort import Effort
 from gyroweave.solver.eigenmodes.evolution import Candidate, Evolution
 from gyroweave.solver.eigenmodes.request import Request
 from gyroweave.solver.eigenmodes.seed import Seed
+from gyroweave.solver.eigenmodes.start import starting_state
 from gyroweave.solver.eigenmodes.step import Eigenpair, Step, UnstableStepError
 
 # Two growth rates are tied if they differ by this share of one, or of the negligible rate.
@@ -52,8 +51,7 @@ class Search:
         self._found: list[Eigenpair] = []
         self._wanted: list[Eigenpair] = []  # those with the parity asked for, the fastest first
         self._davidson = Davidson(step, self._effort, preconditioned=self._room.preconditioned)
-        noise = step.noise(np.random.default_rng(0))
-        self._evolution = Evolution(step, noise, self._room.snapshots, self._effort)
+        self._evolution = Evolution(step, starting_state(step), self._room.snapshots, self._effort)
         self._failure = (0.0, math.inf)  # the time and the uncertainty of the last failed attempt
 
     def run(self, seeds: Sequence[Seed] = (), *, list_damped: bool = True) -> Findings:
@@ -205,4 +203,4 @@ class Search:
                 pair, any_given = step.judge(h), True
                 yield replace(pair, rate=complex(candidate.growth, pair.rate.imag))
         if not any_given:  # an answer always has a mode, whose residual then shows its worth
-            yield step.judge(step.noise(np.random.default_rng(0)))
+            yield step.judge(starting_state(step))
