@@ -20,10 +20,12 @@ from regimes import LongRun, fault, generate, long_runs
 
 import gyroweave
 
+LONGER = 6  # runs that disagree before they have settled are made again, this much longer
 
-def stored_runs(case: gyroweave.Case, path: Path) -> list[LongRun]:
+
+def stored_runs(case: gyroweave.Case, path: Path, stretch: int = 1) -> list[LongRun]:
     if not path.exists():
-        path.write_text(json.dumps([*map(asdict, long_runs(case))]))
+        path.write_text(json.dumps([*map(asdict, long_runs(case, stretch))]))
     return [LongRun(**each) for each in json.loads(path.read_text())]
 
 
@@ -36,6 +38,9 @@ def judge(seed: int, store: Path) -> str:
     found = gyroweave.modes(case, threads=1)
     seconds, mode = perf_counter() - start, found[0]
     wrong = fault(found.status, mode.omega, mode.gamma, runs)
+    if wrong and any(run.omega is None for run in runs):
+        runs = stored_runs(case, store / f"{seed}-longer.json", LONGER)
+        wrong = fault(found.status, mode.omega, mode.gamma, runs)
     rates = ", ".join(f"{run.gamma:.4f}" + "~" * (run.omega is None) for run in runs)
     print(
         f"| {seed} | {regime} | {found.status} | {mode.omega:.4f} | {mode.gamma:.4f} | {rates} "

@@ -145,13 +145,13 @@ class LongRun:
     time: float
 
 
-def long_run(case: Case, amplitude: float) -> LongRun:
+def long_run(case: Case, amplitude: float, stretch: int = 1) -> LongRun:
     """From CGYRO's start, whose parity is the sign of `amplitude`. It uses no eigenmode code."""
     step = min(case["DELTA_T"], float(f"{0.7 * stable_step(Model(case)):.2g}"))
     case = case.replace(AMP=amplitude, DELTA_T=step, ERROR_TOL=1, PRINT_STEP=10**9)
-    simulation, end = Simulation(case, threads=1), _LONGEST / max(1, case["KY"] / 5)
+    simulation, end = Simulation(case, threads=1), stretch * _LONGEST / max(1, case["KY"] / 5)
     samples, settled = [], False
-    while simulation.time < end and simulation.steps < _MOST_STEPS and not settled:
+    while simulation.time < end and simulation.steps < stretch * _MOST_STEPS and not settled:
         simulation.advance(50)
         removed = sum(sum(each.values()) for each in simulation.history.rescalings)
         size = math.log(np.linalg.norm(simulation.fields[0])) + removed * math.log(2)
@@ -168,8 +168,8 @@ def long_run(case: Case, amplitude: float) -> LongRun:
     return LongRun(later, abs(later - earlier), None, simulation.time)
 
 
-def long_runs(case: Case) -> list[LongRun]:
-    return [long_run(case, amplitude) for amplitude in (0.1, -0.1)]
+def long_runs(case: Case, stretch: int = 1) -> list[LongRun]:
+    return [long_run(case, amplitude, stretch) for amplitude in (0.1, -0.1)]
 
 
 def fault(status: str, omega: float, gamma: float, runs: list[LongRun]) -> str | None:
