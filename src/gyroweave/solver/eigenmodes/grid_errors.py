@@ -57,7 +57,9 @@ class GridErrors:
         return "N_ENERGY" if worst == "E_MAX" and too_few else worst
 
     def index_of(self, mode: Mode) -> int | None:
-        distances = np.abs(self._rates - mode.eigenvalue)
+        """Among the modes asked for. A rival's errors were never made small."""
+        is_rival = self._rates.imag < self._last_growth
+        distances = np.where(is_rival, np.inf, np.abs(self._rates - mode.eigenvalue))
         return (
             int(distances.argmin())
             if distances.min() <= _SAME_MODE * abs(mode.eigenvalue)

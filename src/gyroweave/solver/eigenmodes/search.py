@@ -185,7 +185,8 @@ class Search:
             self._wanted = list(islice(exact, count))
             return
         for h, _ in islice(self._emerging(), 2 * count + 1):
-            if len(self._wanted) >= count or self._is_full:
+            # Several modes should be in order, which takes trying more than are listed.
+            if (count == 1 and self._wanted) or self._is_full:
                 return
             pair = self._davidson.refine(h, self._tolerance, self._found)
             if pair and pair.residual <= self._tolerance:
