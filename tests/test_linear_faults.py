@@ -59,7 +59,8 @@ def test_the_default_line_is_marked_and_a_chosen_one_is_right(name, on_a_long_li
 def test_a_spectrum_with_fast_ions_is_that_of_the_alfven_mode():
     case = Case.read(FAULTS / "fast-ion-missed").replace(N_RADIAL=4)
     gamma = scan(case, {"KY": [0.075, 0.1, 0.125, 0.15]}, jobs=1)["gamma"]
-    np.testing.assert_allclose(gamma, [0.511, 0.413, 0.303, 0.220], rtol=0.005)
+    # The last two are from runs to FREQ_TOL=1e-6.
+    np.testing.assert_allclose(gamma, [0.511, 0.413, 0.3046, 0.2187], rtol=0.002)
 
 
 @needs_reference
